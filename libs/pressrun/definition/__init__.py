@@ -1,0 +1,1 @@
+"""A report's files, and the typed model that `report.xml` describes."""

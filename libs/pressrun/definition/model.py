@@ -1,0 +1,162 @@
+"""A report as `report.xml` describes it, with every file that it names read in."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pressrun.definition.layout.model import Layout
+
+Scalar = str | int | Decimal | bool | date | datetime
+Value = Scalar | tuple[Scalar, ...] | None
+"""A parameter's value. A list is a tuple, a DATETIME has an offset, and `None` is "not given"."""
+
+
+class ParameterType(Enum):
+    STRING = "STRING"
+    INTEGER = "INTEGER"
+    DECIMAL = "DECIMAL"
+    BOOLEAN = "BOOLEAN"
+    DATE = "DATE"
+    DATETIME = "DATETIME"
+
+
+class Storage(Enum):
+    DATABASE = "DATABASE"
+    FILE = "FILE"
+
+
+@dataclass(frozen=True)
+class Code:
+    """SQL or Lua, and where it stands, so that an error can point at the author's line."""
+
+    text: str
+    file: str
+    line: int = 1
+    """The line of `file` on which `text` begins."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: ParameterType
+    is_list: bool = False
+    required: bool = True
+    default: Value = None
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class SortKey:
+    column: str
+    descending: bool = False
+
+
+@dataclass(frozen=True)
+class SqlSource:
+    name: str
+    connection: str
+    sql: Code
+    key: tuple[str, ...] = ()
+    order: tuple[SortKey, ...] = ()
+
+
+@dataclass(frozen=True)
+class ViewSource:
+    name: str
+    view: str
+    order: tuple[SortKey, ...] = ()
+
+
+Source = SqlSource | ViewSource
+
+
+@dataclass(frozen=True)
+class Query:
+    """DuckDB SQL over the sources and the queries before it."""
+
+    name: str
+    sql: Code
+
+
+@dataclass(frozen=True)
+class AddedColumn:
+    name: str
+    type: ParameterType
+    precision: int | None = None
+    scale: int | None = None
+
+
+@dataclass(frozen=True)
+class Transform:
+    dataset: str
+    script: Code
+    add: tuple[AddedColumn, ...] = ()
+    drop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of a CSV file or a sheet."""
+
+    field: str
+    label: str | None = None
+    format: str | None = None
+    width: float | None = None
+    """In characters. Sheets only."""
+
+
+@dataclass(frozen=True)
+class Csv:
+    dataset: str
+    columns: tuple[Column, ...] = ()
+    """Empty: all of the dataset's, in order."""
+    separator: str = ","
+    byte_order_mark: bool = False
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    dataset: str
+    columns: tuple[Column, ...] = ()
+
+
+@dataclass(frozen=True)
+class Xlsx:
+    sheets: tuple[Sheet, ...]
+    typed_dates: bool = False
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    content: "Csv | Xlsx | Layout"
+    storage: Storage = Storage.DATABASE
+    folder: str | None = None
+    filename: str | None = None
+    """A template for the file's name, without its extension."""
+
+    @property
+    def extension(self) -> str:
+        if isinstance(self.content, Csv):
+            return "csv"
+        return "xlsx" if isinstance(self.content, Xlsx) else "pdf"
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    title: str
+    description: str = ""
+    time_zone: str | None = None
+    snapshot_retention_days: int = 30
+    output_retention_days: int | None = None
+    parameters: tuple[Parameter, ...] = ()
+    sources: tuple[Source, ...] = ()
+    queries: tuple[Query, ...] = ()
+    transforms: tuple[Transform, ...] = ()
+    prepare: Code | None = None
+    outputs: tuple[Output, ...] = ()

@@ -1,0 +1,1 @@
+"""What every service and worker is built from."""

@@ -1,0 +1,1 @@
+"""The bus: named work queues with at-least-once delivery."""

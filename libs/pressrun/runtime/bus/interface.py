@@ -1,0 +1,47 @@
+"""What the services may assume of a bus. These are JetStream's semantics.
+
+Each message goes to one consumer of its queue, and comes again unless it is acked in time. It may
+also come twice, late or out of order, or be lost with the bus's storage. Every method raises
+`Unavailable` while the bus cannot be reached, and works again once it can.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+MAX_MESSAGE_BYTES = 512 * 1024
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    queue: str
+    """Lower-case letters and hyphens."""
+    data: bytes
+
+
+class Incoming(Protocol):
+    @property
+    def data(self) -> bytes: ...
+
+    async def ack(self) -> None:
+        """Remove the message for good."""
+
+    async def delay(self, seconds: float) -> None:
+        """Give the message back, to come again after `seconds`."""
+
+    async def extend(self) -> None:
+        """Start the message's ack deadline afresh."""
+
+
+class Consumer(Protocol):
+    async def fetch(self, limit: int, wait_seconds: float) -> Sequence[Incoming]:
+        """Up to `limit` messages as soon as there is one, or none after `wait_seconds`."""
+
+
+class Bus(Protocol):
+    async def publish(self, messages: Sequence[Outgoing]) -> None:
+        """Return once the bus has stored them, whether or not their queues have consumers yet."""
+
+    def consumer(self, queue: str, ack_seconds: float) -> Consumer: ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,111 @@
+"""Errors that a person can act on: a stable reason, and a message with the facts and a remedy.
+
+Each class is named for the gRPC status that it becomes. Messages reach users, so they never hold
+a secret.
+"""
+
+from typing import ClassVar
+
+
+class PressrunError(Exception):
+    """A refusal or failure. `reason` is for programs, and `message` for people."""
+
+    code: ClassVar[str] = "UNKNOWN"
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+    def within(self, place: str) -> "PressrunError":
+        """The same error, saying where it happened: `Source orders: ...`."""
+        return type(self)(self.reason, f"{place}: {self.message}")
+
+
+class InvalidArgument(PressrunError):
+    """The input is wrong, whatever the state of the system."""
+
+    code = "INVALID_ARGUMENT"
+
+
+class NotFound(PressrunError):
+    """The resource does not exist in the caller's account."""
+
+    code = "NOT_FOUND"
+
+
+class AlreadyExists(PressrunError):
+    """The name or request key is taken."""
+
+    code = "ALREADY_EXISTS"
+
+
+class Unauthenticated(PressrunError):
+    """The token is missing, unknown, expired or revoked."""
+
+    code = "UNAUTHENTICATED"
+
+
+class PermissionDenied(PressrunError):
+    """The caller is known, and may not do this."""
+
+    code = "PERMISSION_DENIED"
+
+
+class FailedPrecondition(PressrunError):
+    """Something must change first: a resource's state, a query, or the data."""
+
+    code = "FAILED_PRECONDITION"
+
+
+class Aborted(PressrunError):
+    """Someone else got there first: a stale etag, or a lost claim."""
+
+    code = "ABORTED"
+
+
+class LimitExceeded(PressrunError):
+    """A limit was passed. The message names its setting."""
+
+    code = "RESOURCE_EXHAUSTED"
+
+
+class Cancelled(PressrunError):
+    """The work was stopped on request."""
+
+    code = "CANCELLED"
+
+
+class DeadlineExceeded(PressrunError):
+    """No answer came in time. The work may still have been done."""
+
+    code = "DEADLINE_EXCEEDED"
+
+
+class Unavailable(PressrunError):
+    """A passing failure: trying again may work."""
+
+    code = "UNAVAILABLE"
+
+
+class DataLoss(PressrunError):
+    """Stored data is missing or damaged."""
+
+    code = "DATA_LOSS"
+
+
+class Internal(PressrunError):
+    """A defect in Pressrun. The log has the details."""
+
+    code = "INTERNAL"
+
+
+_BY_CODE = {kind.code: kind for kind in PressrunError.__subclasses__()}
+
+
+def error_for(code: str, reason: str, message: str) -> PressrunError:
+    """Rebuild an error that crossed a process border."""
+    return _BY_CODE.get(code, PressrunError)(reason, message)

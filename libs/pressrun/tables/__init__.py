@@ -1,0 +1,1 @@
+"""Rows at rest: column kinds, Parquet files, manifests, and values as text."""

@@ -1,0 +1,1 @@
+"""The catalog service: accounts, principals, tokens, connections and reports."""

@@ -1,0 +1,1 @@
+"""The refresher service: views and snapshots. Query in, Parquet out."""

@@ -1,0 +1,1 @@
+"""The renderer service: runs and outputs. Parquet in; CSV, XLSX and PDF out."""

@@ -1,0 +1,1 @@
+"""The scheduler service: schedules and their occurrences."""
