@@ -1,0 +1,34 @@
+"""Compiling a script without running it, and pointing at the author's line."""
+
+import re
+
+from lupa.lua54 import LuaRuntime
+
+from pressrun.definition.model import Code
+from pressrun.runtime.errors import InvalidArgument
+
+# Lua cuts long chunk names short, so every script is loaded as "script" and renamed afterwards.
+_POSITION = re.compile(r"script:(\d+): (.*)", re.DOTALL)
+_COMPILE = b"function(text) return (select(2, load(text, '=script', 't'))) end"
+
+
+def check_syntax(code: Code) -> None:
+    """Refuse a script that is not Lua 5.4. Nothing of it runs."""
+    lua = LuaRuntime(encoding=None, register_eval=False, register_builtins=False)
+    problem: bytes | None = lua.eval(_COMPILE)(chunk_of(code))
+    if problem is not None:
+        place, message = locate(code, problem.decode(errors="replace"))
+        raise InvalidArgument("LUA_SYNTAX", f"{place}: this is not valid Lua: {message}.")
+
+
+def chunk_of(code: Code) -> bytes:
+    """The script as a chunk that takes `input`, padded so that Lua counts the author's lines."""
+    text = code.text.removeprefix("\ufeff")
+    return ("\n" * (code.line - 1) + "local input = ...; " + text).encode()
+
+
+def locate(code: Code, problem: str) -> tuple[str, str]:
+    """Split one of Lua's messages into the author's place and the rest."""
+    if match := _POSITION.match(problem):
+        return f"{code.file}, line {match[1]}", match[2]
+    return f"{code.file}, script at line {code.line}", problem
