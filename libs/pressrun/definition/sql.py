@@ -1,0 +1,200 @@
+"""An author's SQL, taken apart by a tokenizer: its one statement and its `:name` parameters.
+
+A `dialect` is a sqlglot name, such as `postgres`, `duckdb`, or `""` for standard SQL. The text is
+never generated anew, so a database runs what the author wrote, on the lines where they wrote it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
+
+from sqlglot.dialects.dialect import Dialect
+from sqlglot.errors import TokenError
+from sqlglot.tokens import Token, Tokenizer, TokenType
+
+from pressrun.definition.model import Scalar, Value
+from pressrun.runtime.errors import InvalidArgument
+
+Render = Callable[[Scalar | None], str]
+"""Gives the SQL that stands for one value: a placeholder, or a literal that a server quoted."""
+
+_SOURCE_DIALECTS = ("postgres", "mysql", "sqlite")
+
+
+def parameter_names(sql: str, dialect: str | None) -> set[str]:
+    """The parameters that `sql` uses.
+
+    With no dialect: those that every database which can read `sql` as one statement would see.
+    """
+    if dialect is not None:
+        return {use.name for use in _uses(sql, tokenize(sql, dialect))}
+    readings = [{use.name for use in _uses(sql, tokens)} for tokens in _readings(sql)]
+    return set.intersection(*readings) if readings else set()
+
+
+def check_single_statement(sql: str, dialect: str | None) -> None:
+    """Refuse anything but one whole statement. With no dialect: only if every database would."""
+    if dialect is not None or not _readings(sql):
+        statement_tokens(sql, _SOURCE_DIALECTS[0] if dialect is None else dialect)
+
+
+def bind(sql: str, dialect: str, values: Mapping[str, Value], render: Render) -> str:
+    """The one statement of `sql`, with `render`'s text in place of each parameter's value.
+
+    `render` is called once for each value that is used, from left to right. A list is spread out
+    after `in`, and is an array elsewhere if the dialect has arrays. The result ends with its last
+    token, so it can stand inside parentheses.
+    """
+    tokens = statement_tokens(sql, dialect)
+    # Semicolons can only lead here. What else comes before the first token keeps the line count.
+    position = tokens[0].start
+    pieces = ["\n" * sql.count("\n", 0, position)]
+    for use in _uses(sql, tokens):
+        if use.name not in values:
+            raise InvalidArgument(
+                "UNKNOWN_PARAMETER",
+                f"The SQL uses :{use.name}, but there is no such parameter. Declare it, or "
+                "correct its name.",
+            )
+        start, end, text = _replacement(use, tokens, dialect, values[use.name], render)
+        pieces += [sql[position:start], text, "\n" * sql.count("\n", start, end)]
+        position = end
+    pieces.append(sql[position : tokens[-1].end + 1])
+    return "".join(pieces)
+
+
+def statement_text(sql: str, dialect: str) -> str:
+    """The one statement of `sql` without the semicolons and comments around it, lines kept."""
+    tokens = statement_tokens(sql, dialect)
+    start = tokens[0].start
+    return "\n" * sql.count("\n", 0, start) + sql[start : tokens[-1].end + 1]
+
+
+def statement_tokens(sql: str, dialect: str) -> list[Token]:
+    """The tokens of the one statement of `sql`, without semicolons."""
+    statement: list[Token] = []
+    ended = False
+    for token in tokenize(sql, dialect):
+        if token.token_type is TokenType.SEMICOLON:
+            ended = bool(statement)
+        elif ended:
+            raise InvalidArgument(
+                "MULTIPLE_STATEMENTS",
+                f"The SQL holds a second statement, starting at `{sql[token.start :][:30].strip()}`"
+                ". Keep one query, and use WITH for its steps.",
+            )
+        else:
+            statement.append(token)
+    if not statement:
+        raise InvalidArgument("EMPTY_SQL", "The SQL holds no statement. Write a query.")
+    _check_parentheses(statement)
+    return statement
+
+
+def tokenize(sql: str, dialect: str) -> list[Token]:
+    try:
+        return _tokenizer(dialect)(dialect).tokenize(sql)
+    except TokenError:
+        raise InvalidArgument(
+            "BAD_SQL", "The SQL has a quote or a comment that is never closed. Close it."
+        ) from None
+
+
+@cache
+def _tokenizer(dialect: str) -> type[Tokenizer]:
+    """The dialect's tokenizer, less its habit of taking all that follows SHOW as one string."""
+    base = Dialect.get_or_raise(dialect).tokenizer_class
+    return type("StatementTokenizer", (base,), {"COMMANDS": set()})
+
+
+def _readings(sql: str) -> list[list[Token]]:
+    readings = []
+    for dialect in _SOURCE_DIALECTS:
+        try:
+            readings.append(statement_tokens(sql, dialect))
+        except InvalidArgument:
+            continue
+    return readings
+
+
+def _check_parentheses(tokens: list[Token]) -> None:
+    """A stray `)` would close the parentheses that the statement gets wrapped in."""
+    depth = 0
+    for token in tokens:
+        depth += (token.token_type is TokenType.L_PAREN) - (token.token_type is TokenType.R_PAREN)
+        if depth < 0:
+            raise InvalidArgument("BAD_SQL", "The SQL has a `)` with no `(` before it. Remove it.")
+    if depth:
+        raise InvalidArgument("BAD_SQL", "The SQL has a `(` that is never closed. Close it.")
+
+
+@dataclass(frozen=True)
+class _Use:
+    name: str
+    index: int
+    """Of the colon among the tokens. The name is the next."""
+    start: int
+    end: int
+
+
+def _uses(sql: str, tokens: list[Token]) -> Iterator[_Use]:
+    for index, colon in enumerate(tokens[:-1]):
+        if colon.token_type is not TokenType.COLON:
+            continue
+        # A colon that touches an operand separates: `items[1:n]`, `{'a':b}`, `lambda x:x`.
+        before = sql[colon.start - 1] if index and tokens[index - 1].end + 1 == colon.start else " "
+        if _in_name(before) or before in "'\")]":
+            continue
+        # One token can be two words, as in `:order by`. The name is the first.
+        name = "".join(takewhile(_in_name, sql[colon.end + 1 : tokens[index + 1].end + 1]))
+        if name.isidentifier():
+            yield _Use(name, index, colon.start, colon.end + 1 + len(name))
+
+
+def _in_name(character: str) -> bool:
+    return character.isalnum() or character == "_"
+
+
+def _replacement(
+    use: _Use, tokens: list[Token], dialect: str, value: Value, render: Render
+) -> tuple[int, int, str]:
+    """The span of the SQL to replace, and its new text."""
+
+    def kind(offset: int) -> TokenType | None:
+        index = use.index + offset
+        return tokens[index].token_type if 0 <= index < len(tokens) else None
+
+    if kind(-1) is TokenType.IN:
+        operator, end = -1, use.end
+    elif (kind(-2), kind(-1), kind(2)) == (TokenType.IN, TokenType.L_PAREN, TokenType.R_PAREN):
+        operator, end = -2, tokens[use.index + 2].end + 1
+    elif not isinstance(value, tuple):
+        return use.start, use.end, render(value)
+    elif kind(2) is TokenType.IS:
+        # `:regions is null or region in :regions` asks only whether the list was given.
+        return use.start, use.end, "1"
+    else:
+        return use.start, use.end, _array(use.name, value, dialect, render)
+
+    start = tokens[use.index + operator].start
+    items = value if isinstance(value, tuple) else (value,)
+    if items:
+        return start, end, f"in ({', '.join(render(item) for item in items)})"
+    if dialect != "postgres":
+        table = " from dual" if dialect in ("mysql", "oracle") else ""
+        return start, end, f"in (select null{table} where 1 = 0)"
+    # PostgreSQL would type that NULL as text. An empty array takes the type of its neighbour.
+    if kind(operator - 1) is TokenType.NOT:
+        return tokens[use.index + operator - 1].start, end, "<> all('{}')"
+    return start, end, "= any('{}')"
+
+
+def _array(name: str, items: tuple[Scalar, ...], dialect: str, render: Render) -> str:
+    if dialect not in ("postgres", "duckdb"):
+        raise InvalidArgument(
+            "MISPLACED_LIST", f":{name} is a list. Write it as `column in :{name}`."
+        )
+    if not items and dialect == "postgres":
+        return "'{}'"
+    return f"(array[{', '.join(render(item) for item in items)}])"
