@@ -1,0 +1,115 @@
+"""Rows to Parquet files in the blob store, and back. Memory follows one file, not the row count."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from isal.isal_zlib import crc32
+
+from pressrun.api.common.v1.manifest_pb2 import Manifest, ParquetFile
+from pressrun.runtime.blobs.interface import Blobs
+from pressrun.runtime.errors import DataLoss
+from pressrun.tables.dataset import BATCH_ROWS
+from pressrun.tables.manifest import new_manifest, schema_of
+from pressrun.tables.widening import common_schema, widen
+
+
+class ManifestWriter:
+    """Cuts a stream of batches into files named `<prefix><n>.parquet`.
+
+    A file takes at most `file_rows` rows and `file_bytes` of Arrow data, which Parquet only
+    shrinks. One row larger than that gets a file to itself.
+    """
+
+    def __init__(self, blobs: Blobs, prefix: str, *, file_rows: int, file_bytes: int) -> None:
+        self._blobs = blobs
+        self._prefix = prefix
+        self._file_rows = file_rows
+        self._file_bytes = file_bytes
+        self._schema: pa.Schema | None = None
+        self._pending: list[pa.RecordBatch] = []
+        self._pending_rows = 0
+        self._pending_bytes = 0
+        self._files: list[ParquetFile] = []
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        """Add rows. A batch with none still gives the result its columns."""
+        known = [] if self._schema is None else [self._schema]
+        self._schema = common_schema([*known, batch.schema])
+        while batch.num_rows:
+            part = batch.slice(0, self._file_rows - self._pending_rows)
+            while part.num_rows > 1 and part.nbytes > self._file_bytes:
+                part = part.slice(0, part.num_rows // 2)
+            if self._pending_bytes + part.nbytes > self._file_bytes:
+                self._flush()
+            self._pending.append(part)
+            self._pending_rows += part.num_rows
+            self._pending_bytes += part.nbytes
+            if self._pending_rows == self._file_rows:
+                self._flush()
+            batch = batch.slice(part.num_rows)
+
+    def finish(self) -> Manifest:
+        """Write what is left. At least one batch must have been given."""
+        self._flush()
+        return new_manifest(self._schema, self._files)
+
+    def _flush(self) -> None:
+        if not self._pending:
+            return
+        table = pa.Table.from_batches([widen(batch, self._schema) for batch in self._pending])
+        self._files.append(
+            write_file(self._blobs, f"{self._prefix}{len(self._files)}.parquet", table)
+        )
+        self._pending, self._pending_rows, self._pending_bytes = [], 0, 0
+
+
+def write_file(blobs: Blobs, key: str, table: pa.Table) -> ParquetFile:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="snappy", use_dictionary=False)
+    data = sink.getvalue().to_pybytes()
+    blobs.put(key, data)
+    return ParquetFile(
+        key=key, row_count=table.num_rows, size_bytes=len(data), checksum=crc32(data)
+    )
+
+
+def read_file(
+    blobs: Blobs, file: ParquetFile, schema: pa.Schema, columns: Sequence[str] | None = None
+) -> pa.Table:
+    """A file's rows in its manifest's schema, or only some of their columns."""
+    data = blobs.get(file.key)
+    if len(data) != file.size_bytes or crc32(data) != file.checksum:
+        raise DataLoss(
+            "FILE_DAMAGED",
+            f"The stored file {file.key} does not match its checksum. "
+            "Refresh its view in full, or start a new run.",
+        )
+    table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False, columns=columns)
+    if columns is not None:
+        # Parquet takes a name with a dot for a path too, and may bring more than was asked for.
+        table = table.select(columns)
+        schema = pa.schema(schema.field(name) for name in columns)
+    return pa.Table.from_batches([widen(batch, schema) for batch in table.to_batches()], schema)
+
+
+@dataclass(frozen=True)
+class StoredDataset:
+    """The rows that a manifest names, checked against their checksums as they are read."""
+
+    blobs: Blobs
+    manifest: Manifest
+
+    @property
+    def schema(self) -> pa.Schema:
+        return schema_of(self.manifest)
+
+    @property
+    def row_count(self) -> int:
+        return self.manifest.row_count
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        schema = self.schema
+        for file in self.manifest.files:
+            yield from read_file(self.blobs, file, schema).to_batches(max_chunksize=BATCH_ROWS)

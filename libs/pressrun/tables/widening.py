@@ -1,0 +1,73 @@
+"""One schema for rows whose column types differ from file to file, with no value changed.
+
+A SQLite column can hold integers and then text, and a PostgreSQL `numeric(12,2)` can hold NaN.
+Chunks are written as they were read, and widen to the manifest's schema when they are read back.
+"""
+
+from collections.abc import Iterable
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from pressrun.runtime.errors import FailedPrecondition
+from pressrun.tables.columns import Kind, is_numeric, kind_of, number_field
+from pressrun.tables.text import column_text
+
+_MAX_DECIMAL_DIGITS = 38
+_UTC = ZoneInfo("UTC")
+
+
+def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """The narrowest schema that holds the rows of each of one or more schemas."""
+    common, *others = schemas
+    for other in others:
+        if other.equals(common, check_metadata=True):
+            continue
+        if other.names != common.names:
+            raise FailedPrecondition(
+                "COLUMNS_CHANGED",
+                f"The columns changed during the read, from {', '.join(common.names)} "
+                f"to {', '.join(other.names)}. Try again.",
+            )
+        common = pa.schema(_common_field(a, b) for a, b in zip(common, other, strict=True))
+    return common
+
+
+def widen(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """`batch` in a schema that `common_schema` made from the batch's own and others."""
+    columns = [
+        _widen_column(column, held, wanted)
+        for column, held, wanted in zip(batch.columns, batch.schema, schema, strict=True)
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _common_field(a: pa.Field, b: pa.Field) -> pa.Field:
+    kinds = kind_of(a), kind_of(b)
+    if kinds[0] is Kind.NULL:
+        return b
+    if kinds[1] is Kind.NULL or (a.type == b.type and kinds[0] is kinds[1]):
+        return a
+    if kinds == (Kind.INTEGER, Kind.INTEGER) and pa.uint64() not in (a.type, b.type):
+        return pa.field(a.name, pa.int64())
+    if kinds == (Kind.DECIMAL, Kind.DECIMAL):
+        scale = max(a.type.scale, b.type.scale)
+        digits = scale + max(field.type.precision - field.type.scale for field in (a, b))
+        if digits <= _MAX_DECIMAL_DIGITS:
+            return pa.field(a.name, pa.decimal128(digits, scale))
+    if is_numeric(a) and is_numeric(b):
+        return number_field(a.name)
+    if Kind.BINARY in kinds:
+        raise FailedPrecondition(
+            "MIXED_COLUMN",
+            f"Column {a.name} holds both binary and other values. Cast it to one type in the query.",
+        )
+    return pa.field(a.name, pa.string())
+
+
+def _widen_column(column: pa.Array, held: pa.Field, wanted: pa.Field) -> pa.Array:
+    if held.type == wanted.type:
+        return column
+    if kind_of(held) is not Kind.NULL and kind_of(wanted) in (Kind.NUMBER, Kind.TEXT):
+        column = column_text(column, held, _UTC)
+    return column.cast(wanted.type)
