@@ -1,0 +1,85 @@
+"""Values as an author's `format` shows them."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from pressrun.runtime.errors import InvalidArgument
+from pressrun.tables.columns import Kind, is_numeric, kind_of, number_field
+from pressrun.tables.patterns.dates import DatePattern, parse_date_pattern
+from pressrun.tables.patterns.numbers import NumberPattern, parse_number_pattern
+from pressrun.tables.patterns.tokens import tokenize
+from pressrun.tables.text import column_text, wall_times
+
+
+def check_format(pattern: str) -> None:
+    """Raise `InvalidArgument` unless this is a number pattern or a date pattern."""
+    _parse(pattern)
+
+
+def check_suits(pattern: str, field: pa.Field) -> None:
+    """Raise `InvalidArgument` unless the pattern can show this column's values."""
+    parsed, kind = _parse(pattern), kind_of(field)
+    if isinstance(parsed, NumberPattern):
+        suits, needs = is_numeric(field), "numbers"
+    elif not parsed.shows_time:
+        suits, needs = kind in (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT), "dates"
+    elif not parsed.shows_date:
+        suits, needs = kind in (Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT), "times"
+    else:
+        suits, needs = kind in (Kind.TIMESTAMP, Kind.INSTANT), "timestamps"
+    if not suits and kind is not Kind.NULL:
+        holder = f"column {field.name}" if field.name else "the value"
+        raise InvalidArgument(
+            "FORMAT_MISMATCH",
+            f"The format `{pattern}` is for {needs}, but {holder} is of type {kind.value}. "
+            "Change the format, or cast the value in a query.",
+        )
+
+
+def excel_format(pattern: str) -> str:
+    """The spreadsheet number format that shows a value as the pattern does."""
+    return _parse(pattern).excel
+
+
+def format_column(
+    array: pa.Array | pa.ChunkedArray, field: pa.Field, pattern: str | None, zone: ZoneInfo
+) -> pa.StringArray:
+    """Each value as the pattern shows it, or without one its canonical text. NULL stays NULL."""
+    if pattern is not None:
+        check_suits(pattern, field)
+    if pattern is None or kind_of(field) is Kind.NULL:
+        return column_text(array, field, zone)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    parsed = _parse(pattern)
+    if isinstance(parsed, NumberPattern):
+        return parsed.apply(column_text(array, field, zone))
+    return parsed.apply(wall_times(array, field, zone))
+
+
+def format_value(value: object, pattern: str | None, zone: ZoneInfo) -> str:
+    """One Python value, as its column would show it. None is empty, and a tuple is a list."""
+    if isinstance(value, tuple | list):
+        return ", ".join(format_value(item, pattern, zone) for item in value)
+    if isinstance(value, Decimal | int) and not isinstance(value, bool):
+        # As digits, since these may be wider than any of Arrow's numbers.
+        array, field = pa.array([f"{Decimal(value):f}"], pa.string()), number_field("")
+    else:
+        if isinstance(value, datetime) and value.tzinfo is not None:
+            array = pa.array([value], pa.timestamp("us", UTC))
+        else:
+            array = pa.array([value])
+        field = pa.field("", array.type)
+    return format_column(array, field, pattern, zone)[0].as_py() or ""
+
+
+@lru_cache(maxsize=1024)
+def _parse(pattern: str) -> NumberPattern | DatePattern:
+    tokens = tokenize(pattern)
+    if any(token.is_one_of("0#") for token in tokens):
+        return parse_number_pattern(pattern, tokens)
+    return parse_date_pattern(pattern, tokens)

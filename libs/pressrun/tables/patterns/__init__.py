@@ -1,0 +1,1 @@
+"""The two languages of `format`, behind `pressrun.tables.formats`."""
