@@ -1,0 +1,1 @@
+"""The layout of a PDF output: its model, its parser, and what publishing checks."""

@@ -1,0 +1,70 @@
+"""What publishing can know to be wrong with a layout, before there is any data."""
+
+from collections.abc import Collection
+
+from pressrun.definition.layout import model
+from pressrun.definition.layout.images import ImageSettings, check_images
+from pressrun.definition.layout.places import at_line, bad_layout
+from pressrun.definition.model import Report
+from pressrun.tables.formats import check_format
+from pressrun.tables.templates import placeholders
+
+
+def check_layout(layout: model.Layout, report: Report) -> None:
+    for part in layout.walk():
+        with at_line(part.line):
+            _check_names(part, report)
+            for pattern in _patterns(part):
+                if pattern is not None:
+                    check_format(pattern)
+            if isinstance(part, model.Tile) and part.compare:
+                _check_comparison(part)
+    check_images(layout.walk(), ImageSettings.load())
+
+
+def _check_names(part: model.Part, report: Report) -> None:
+    known = [parameter.name for parameter in report.parameters] + ["title"]
+    if isinstance(part, model.Band):
+        known += ["page", "pages"]
+    datasets = list(part.reads)
+    for template in part.templates:
+        for found in placeholders(template):
+            if found.pattern is not None:
+                check_format(found.pattern)
+            if "." in found.name:
+                datasets.append(found.name.partition(".")[0])
+            elif found.name not in known:
+                raise bad_layout(
+                    part.line,
+                    f"{{{found.name}}} is not a parameter. Use {_one_of(known)}, or "
+                    "{dataset.column}; for a brace itself, write it twice.",
+                )
+    # A prepare script may add datasets, so their names are known only in a run.
+    if report.prepare is not None:
+        return
+    defined = [source.name for source in report.sources] + [query.name for query in report.queries]
+    for name in datasets:
+        if name not in defined:
+            remedy = f"Use {_one_of(defined)}." if defined else "Add a <source>."
+            raise bad_layout(part.line, f"The report has no dataset {name}. {remedy}")
+
+
+def _patterns(part: model.Part) -> tuple[str | None, ...]:
+    if isinstance(part, model.TableColumn):
+        return (part.format,)
+    if isinstance(part, model.Chart):
+        return (part.format, part.x_format)
+    return ()
+
+
+def _check_comparison(tile: model.Tile) -> None:
+    if len(placeholders(tile.value)) != 1 or len(placeholders(tile.compare)) != 1:
+        raise bad_layout(
+            tile.line,
+            "A tile compares one number with another. Give value and compare one placeholder "
+            'each, as in compare="{totals.last_year}".',
+        )
+
+
+def _one_of(names: Collection[str]) -> str:
+    return ("one of " if len(names) > 1 else "") + ", ".join(names)

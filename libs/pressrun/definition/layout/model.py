@@ -1,0 +1,366 @@
+"""What a `<pdf>` element describes. Lengths are millimetres, and texts are templates."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from pressrun.tables.templates import placeholders
+
+PAGE_SIZES = {
+    "A3": (297.0, 420.0),
+    "A4": (210.0, 297.0),
+    "A5": (148.0, 210.0),
+    "LETTER": (215.9, 279.4),
+    "LEGAL": (215.9, 355.6),
+}
+
+
+class Align(Enum):
+    LEFT = "left"
+    CENTER = "center"
+    RIGHT = "right"
+
+
+class TextStyle(Enum):
+    BODY = "body"
+    LEAD = "lead"
+    SMALL = "small"
+    NOTE = "note"
+
+
+class Change(Enum):
+    PERCENT = "percent"
+    DIFFERENCE = "difference"
+
+
+class Good(Enum):
+    UP = "up"
+    DOWN = "down"
+    NEITHER = "neither"
+
+
+class Total(Enum):
+    SUM = "sum"
+    AVERAGE = "average"
+    MIN = "min"
+    MAX = "max"
+    COUNT = "count"
+
+
+class ChartKind(Enum):
+    BAR = "bar"
+    HORIZONTAL_BAR = "horizontal-bar"
+    LINE = "line"
+    AREA = "area"
+    PIE = "pie"
+    DOUGHNUT = "doughnut"
+
+    @property
+    def is_round(self) -> bool:
+        return self in (ChartKind.PIE, ChartKind.DOUGHNUT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """An element of the layout."""
+
+    line: int
+    """Its line in `report.xml`."""
+
+    @property
+    def children(self) -> tuple["Part", ...]:
+        return ()
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        """Its own texts that may hold placeholders."""
+        return ()
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The datasets that its own attributes name."""
+        return ()
+
+    def walk(self) -> Iterator["Part"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Band(Part):
+    """A header or a footer."""
+
+    left: str = ""
+    center: str = ""
+    right: str = ""
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return (self.left, self.center, self.right)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heading(Part):
+    text: str
+    level: int = 1
+    subtitle: str = ""
+    align: Align = Align.LEFT
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return (self.text, self.subtitle)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of a paragraph. A newline in it breaks the line."""
+
+    text: str
+    bold: bool = False
+    italic: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text(Part):
+    spans: tuple[Span, ...]
+    style: TextStyle = TextStyle.BODY
+    align: Align = Align.LEFT
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return tuple(span.text for span in self.spans)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tile(Part):
+    label: str
+    value: str
+    compare: str = ""
+    change: Change = Change.PERCENT
+    good: Good = Good.UP
+    note: str = ""
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return (self.label, self.value, self.compare, self.note)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tiles(Part):
+    tiles: tuple[Tile, ...]
+    columns: int | None = None
+
+    @property
+    def children(self) -> tuple[Part, ...]:
+        return self.tiles
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detail(Part):
+    label: str
+    value: str
+    strong: bool = False
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return (self.label, self.value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Details(Part):
+    details: tuple[Detail, ...]
+    align: Align = Align.LEFT
+
+    @property
+    def children(self) -> tuple[Part, ...]:
+        return self.details
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataBlock(Part):
+    """A block that shows the rows of a dataset."""
+
+    dataset: str
+    title: str = ""
+    empty: str = "No rows."
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return (self.title, self.empty)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (self.dataset,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableColumn(Part):
+    field: str
+    label: str | None = None
+    format: str | None = None
+    align: Align | None = None
+    width: float | None = None
+    total: Total | None = None
+    total_text: str = ""
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return (self.label or "", self.total_text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table(DataBlock):
+    columns: tuple[TableColumn, ...] = ()
+    """Empty: all of the dataset's, less those in `group_by`."""
+    group_by: tuple[str, ...] = ()
+    total_label: str = "Total"
+
+    @property
+    def children(self) -> tuple[Part, ...]:
+        return self.columns
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return (self.title, self.empty, self.total_label)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chart(DataBlock):
+    kind: ChartKind
+    x: str
+    y: tuple[str, ...]
+    series: str | None = None
+    names: tuple[str, ...] = ()
+    stacked: bool = False
+    format: str | None = None
+    x_format: str | None = None
+    height: float | None = None
+    legend: bool | None = None
+    values: bool | None = None
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return (self.title, self.empty, *self.names)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Image(Part):
+    uri: str
+    """A base64 `data:` URI."""
+    width: float | None = None
+    align: Align = Align.LEFT
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container(Part):
+    blocks: tuple["Block", ...]
+
+    @property
+    def children(self) -> tuple[Part, ...]:
+        return self.blocks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell(Container):
+    share: float = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row(Part):
+    cells: tuple[Cell, ...]
+
+    @property
+    def children(self) -> tuple[Part, ...]:
+        return self.cells
+
+
+@dataclass(frozen=True)
+class Key:
+    """The column by which a section divides a dataset."""
+
+    dataset: str
+    column: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section(Container):
+    keys: tuple[Key, ...]
+    """The section repeats for each value of the first."""
+    new_page: bool = True
+    empty: str = "No rows."
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return (self.empty,)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(key.dataset for key in self.keys)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spacer(Part):
+    height: float = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule(Part):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class PageBreak(Part):
+    pass
+
+
+Block = (
+    Heading
+    | Text
+    | Tiles
+    | Details
+    | Table
+    | Chart
+    | Image
+    | Row
+    | Section
+    | Spacer
+    | Rule
+    | PageBreak
+)
+
+
+@dataclass(frozen=True)
+class Margins:
+    top: float = 18
+    right: float = 18
+    bottom: float = 18
+    left: float = 18
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout(Container):
+    page_size: tuple[float, float] = PAGE_SIZES["A4"]
+    """Width and height, as the page is read."""
+    margins: Margins = Margins()
+    accent: str = "#1F5A8C"
+    font_size: float = 9.5
+    header: Band | None = None
+    footer: Band | None = None
+    """`None` is the default footer. An empty band is no footer."""
+
+    @property
+    def children(self) -> tuple[Part, ...]:
+        bands = [band for band in (self.header, self.footer) if band]
+        return (*bands, *self.blocks)
+
+    @property
+    def datasets(self) -> tuple[str, ...]:
+        """The datasets that blocks and placeholders read, each once."""
+        names: list[str] = []
+        for part in self.walk():
+            names += part.reads
+            for template in part.templates:
+                dotted = [found.name for found in placeholders(template) if "." in found.name]
+                names += [name.partition(".")[0] for name in dotted]
+        return tuple(dict.fromkeys(names))
