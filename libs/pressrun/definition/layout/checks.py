@@ -29,10 +29,8 @@ def _check_names(part: model.Part, report: Report) -> None:
     datasets = list(part.reads)
     for template in part.templates:
         for found in placeholders(template):
-            if found.pattern is not None:
-                check_format(found.pattern)
-            if "." in found.name:
-                datasets.append(found.name.partition(".")[0])
+            if found.column:
+                datasets.append(found.name)
             elif found.name not in known:
                 raise bad_layout(
                     part.line,

@@ -361,6 +361,5 @@ class Layout(Container):
         for part in self.walk():
             names += part.reads
             for template in part.templates:
-                dotted = [found.name for found in placeholders(template) if "." in found.name]
-                names += [name.partition(".")[0] for name in dotted]
+                names += [found.name for found in placeholders(template) if found.column]
         return tuple(dict.fromkeys(names))
