@@ -1,0 +1,258 @@
+"""What the refresher can ask of a source database.
+
+    sources = Sources(settings)                      # from `connect`; one for each process
+
+    async with sources.session(access) as holder:    # the service
+        snapshot = await holder.export_snapshot()
+        query = await holder.prepare(sql, parameters)
+        plan = await holder.plan(query, key=["id"], chunk_rows=25_000)
+        ...                                          # stays open until the chunks are read
+
+    async with sources.session(access, snapshot) as session:    # a worker
+        async for batch in session.read(plan.query, chunk.range):
+            ...
+
+Every failure is a `PressrunError`. Only `Unavailable` is worth another try, and with the reason
+`SNAPSHOT_LOST` only after planning again.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from base64 import b64decode, b64encode
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Self
+
+import pyarrow as pa
+
+from pressrun.definition.model import Code, SortKey, Value
+from pressrun.runtime.errors import InvalidArgument
+from pressrun_refresher.sources.encoding import Argument, decode_values, encode_values
+
+SNAPSHOT_LOST = "SNAPSHOT_LOST"
+"""The snapshot's holder is gone, or keeps a change to a table waiting. Close it and plan again."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """A login, and how its sessions are set up."""
+
+    url: str = field(repr=False)
+    time_zone: str = "UTC"
+    """An IANA name. It is also the zone in which times without one are understood."""
+    timeout_seconds: float | None = None
+    """For each statement. `None`: `PRESSRUN_SOURCE_QUERY_SECONDS`."""
+    application_name: str = "pressrun"
+    """What the database's administrator sees in the list of sessions."""
+
+
+@dataclass(frozen=True)
+class Query:
+    """A checked statement with its values and columns. Any session of its login can read it."""
+
+    sql: str
+    schema: pa.Schema
+    """As far as the source declares types. A column for which it declares none is `null`."""
+    arguments: tuple[Argument, ...] = ()
+    """The values that are not part of `sql`."""
+    key: tuple[str, ...] = ()
+    """The columns that ranges refer to. Set by `Session.plan`."""
+    file: str | None = None
+    line: int = 1
+    """Where the author's text begins, for errors."""
+
+    def column(self, name: str) -> pa.Field:
+        """The column of that name, in another letter case if need be."""
+        matches = [column for column in self.schema if column.name == name]
+        matches = matches or [c for c in self.schema if c.name.casefold() == name.casefold()]
+        if len(matches) != 1:
+            raise InvalidArgument(
+                "UNKNOWN_COLUMN",
+                f"The query has no column {name}. Use one of: {', '.join(self.schema.names)}.",
+            )
+        return matches[0]
+
+    def to_bytes(self) -> bytes:
+        schema = b64encode(self.schema.serialize()).decode()
+        arguments = encode_values(self.arguments)
+        return json.dumps([self.sql, schema, arguments, self.key, self.file, self.line]).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        sql, encoded_schema, arguments, key, file, line = json.loads(data)
+        schema = pa.ipc.read_schema(pa.py_buffer(b64decode(encoded_schema)))
+        return cls(sql, schema, decode_values(arguments), tuple(key), file, line)
+
+
+@dataclass(frozen=True)
+class KeyRange:
+    """Some keys. Only the database compares them. `KeyRange()` is every row.
+
+    A range stays meaningful in later sessions, for as long as the key's columns stay the same.
+    """
+
+    after: tuple[Argument, ...] | None = None
+    """Excluded. `None`: from the first key."""
+    through: tuple[Argument, ...] | None = None
+    """Included. `None`: to the last key."""
+    nulls: bool | None = None
+    """True: only the keys with a NULL part. False: none of those. `None`: both."""
+
+    def to_text(self) -> str:
+        bounds = [bound and encode_values(bound) for bound in (self.after, self.through)]
+        return json.dumps([*bounds, self.nulls])
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        after, through, nulls = json.loads(text)
+        return cls(after and decode_values(after), through and decode_values(through), nulls)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    range: KeyRange
+    rows: int | None
+    """How many rows the plan counted. `None` for a stream, which is not counted beforehand."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    query: Query
+    """What to read, with the declared order in it."""
+    chunks: tuple[Chunk, ...]
+    """At least one, in the order of the result. A stream is one chunk with `KeyRange()`."""
+    ranges: tuple[KeyRange, ...]
+    """The chunks' ranges and any empty ones. Every key, now or later, is in exactly one."""
+    split: bool
+    reason: str
+    """Which way the query is read and why, as a sentence for people."""
+    counts_are_exact: bool
+    """Whether reading a chunk must give its `rows`: only under a shared snapshot."""
+
+    @property
+    def rows(self) -> int | None:
+        return sum(chunk.rows or 0 for chunk in self.chunks) if self.split else None
+
+
+@dataclass(frozen=True)
+class Checksum:
+    """Of a set of keys, in any order. Comparable only with others of the same query and login.
+
+    Those of disjoint sets add up, so `whole - changed` is that of the unchanged rows.
+    """
+
+    rows: int = 0
+    total: int = 0
+    """The sum of the keys' hashes, modulo 2**63, so that it fits a signed 64-bit column."""
+
+    def __add__(self, other: "Checksum") -> "Checksum":
+        return Checksum(self.rows + other.rows, (self.total + other.total) % 2**63)
+
+    def __sub__(self, other: "Checksum") -> "Checksum":
+        return Checksum(self.rows - other.rows, (self.total - other.total) % 2**63)
+
+
+@dataclass(frozen=True)
+class Clock:
+    instant: datetime
+    """In UTC."""
+    wall: datetime
+    """The same moment in the session's zone, with no zone attached."""
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    name: str
+    type: str
+    """As the database spells it."""
+    nullable: bool
+
+
+@dataclass(frozen=True)
+class Table:
+    schema: str
+    """Empty where the database has none."""
+    name: str
+    is_view: bool
+    columns: tuple[TableColumn, ...]
+
+
+class Session(ABC):
+    """One connection in one read-only transaction. It does one thing at a time.
+
+    Cancelling the task that waits on it ends the statement on the server. After a cancellation or
+    an error from the database, leave the session.
+    """
+
+    @abstractmethod
+    async def export_snapshot(self) -> str | None:
+        """An id that other sessions can join while this one is open, or `None` if unsupported."""
+
+    @abstractmethod
+    async def test(self) -> str:
+        """Check that the session is alive, and give the database's name and version."""
+
+    @abstractmethod
+    async def clock(self) -> Clock:
+        """The source's time. On PostgreSQL it is when the session began, before its snapshot."""
+
+    @abstractmethod
+    async def tables(self) -> list[Table]:
+        """The tables and views that the login can see, by schema and name."""
+
+    @abstractmethod
+    async def prepare(self, sql: Code | str, parameters: Mapping[str, Value] = {}) -> Query:
+        """Check one query, give it its values and describe its columns. It reads no rows."""
+
+    @abstractmethod
+    async def plan(
+        self,
+        query: Query,
+        *,
+        key: Sequence[str] = (),
+        order: Sequence[SortKey] = (),
+        chunk_rows: int,
+        without_snapshot: bool = False,
+    ) -> Plan:
+        """Split `query` into key ranges if that is safe and cheap, or else say why not.
+
+        `without_snapshot` opts in to chunks on a source that cannot share a snapshot. A chunk
+        passes `chunk_rows` only where a key is repeated or NULL.
+        """
+
+    @abstractmethod
+    def read(self, query: Query, keys: KeyRange | None = None) -> AsyncIterator[pa.RecordBatch]:
+        """The rows of `query`, or those in one range, in order and in batches of bounded size.
+
+        There is always a batch, if only an empty one. Where values do not fit the type in
+        `query.schema`, their batch has a wider one, so batches can differ.
+        """
+
+    @abstractmethod
+    def changed_since(self, query: Query, column: str, since: datetime) -> Query:
+        """The rows whose `column` is at or after `since`, or NULL, in any order.
+
+        `since` without a zone is a wall time in the session's. A date counts for its whole day.
+        `modified.newest_time` finds the next watermark in what is read.
+        """
+
+    @abstractmethod
+    def only_columns(self, query: Query, columns: Sequence[str]) -> Query:
+        """The same rows with fewer columns, in any order. Keep the key to read by range."""
+
+    @abstractmethod
+    async def checksums(
+        self,
+        query: Query,
+        key: Sequence[str],
+        ranges: Sequence[KeyRange],
+        *,
+        unchanged_since: tuple[str, datetime] | None = None,
+    ) -> list[Checksum]:
+        """A checksum of the keys in each range, from one pass over them.
+
+        `ranges` are `Plan.ranges` or some of them, in that order. `unchanged_since` takes the
+        arguments of `changed_since` and leaves those rows out. It costs more, since an index on
+        the key cannot answer it alone.
+        """
