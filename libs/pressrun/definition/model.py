@@ -160,3 +160,8 @@ class Report:
     transforms: tuple[Transform, ...] = ()
     prepare: Code | None = None
     outputs: tuple[Output, ...] = ()
+
+    @property
+    def dataset_names(self) -> list[str]:
+        """Those of the sources, then the queries. `prepare` may add others during a run."""
+        return [source.name for source in self.sources] + [query.name for query in self.queries]

@@ -1,0 +1,120 @@
+"""What publishing checks in the SQL of sources and queries."""
+
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+from sqlglot import exp
+from sqlglot.dialects.dialect import Dialect
+from sqlglot.errors import SqlglotError
+from sqlglot.tokens import Token, TokenType
+
+from pressrun.definition.model import Code, Query, Report, SqlSource
+from pressrun.definition.problems import located, place, quoted, suggestion
+from pressrun.definition.sql import bind, check_single_statement, parameter_names, tokenize
+from pressrun.runtime.errors import InvalidArgument
+
+_QUERY_DIALECT = "duckdb"
+
+
+@dataclass(frozen=True)
+class _Read:
+    table: str
+    line: int
+    """Counted from the start of the SQL."""
+
+
+def check_sql(report: Report) -> None:
+    for source in report.sources:
+        if isinstance(source, SqlSource):
+            _check_statement(f"Source {source.name}", source.sql, None, report)
+    available = [source.name for source in report.sources]
+    for query in report.queries:
+        _check_statement(f"Query {query.name}", query.sql, _QUERY_DIALECT, report)
+        for read in _tables_read(query.sql.text, report):
+            with located(place(query.sql.line + read.line - 1, query.sql.file)):
+                _check_read(query, read.table, available, report)
+        available.append(query.name)
+
+
+def _check_statement(owner: str, sql: Code, dialect: str | None, report: Report) -> None:
+    with located(f"{place(sql.line, sql.file)}: {owner}"):
+        check_single_statement(sql.text, dialect)
+    declared = [parameter.name for parameter in report.parameters]
+    if undeclared := parameter_names(sql.text, dialect).difference(declared):
+        name = min(undeclared)
+        declare = f'Declare it with <parameter name="{name}" type="..."/>, or correct its name.'
+        remedy = f"{declare} {suggestion(name, declared)}".rstrip()
+        raise InvalidArgument(
+            "UNKNOWN_PARAMETER",
+            f"{place(_first_mention(sql, name), sql.file)}: {owner} uses :{name}, which is not a "
+            f"parameter of the report. {remedy}",
+        )
+
+
+def _first_mention(sql: Code, parameter: str) -> int:
+    mention = re.search(rf"(?<!:):{re.escape(parameter)}\b", sql.text)
+    return sql.line + sql.text.count("\n", 0, mention.start() if mention else 0)
+
+
+def _check_read(query: Query, table: str, available: list[str], report: Report) -> None:
+    name = table.casefold()
+    if name in (transform.dataset.casefold() for transform in report.transforms):
+        raise InvalidArgument(
+            "QUERY_READS_TRANSFORMED",
+            f"Query {query.name} reads {table}, which has a <transform>. Queries run before "
+            "transforms, so it would see the rows unchanged. Do that work in SQL or in <prepare>, "
+            "or transform a query that nothing else reads.",
+        )
+    if name in (dataset.casefold() for dataset in available):
+        return
+    if name == query.name.casefold():
+        fact = "itself. Give the query a name other than the dataset that it reads."
+    elif name in (later.name.casefold() for later in report.queries):
+        fact = f"{table}, which comes after it. Move the query {table} above it."
+    else:
+        remedy = suggestion(table, available, "Add a <source> with that name.")
+        fact = f"{quoted(table)}, which is not a dataset of the report. {remedy}"
+    raise InvalidArgument("UNKNOWN_DATASET", f"Query {query.name} reads {fact}")
+
+
+def _tables_read(sql: str, report: Report) -> list[_Read]:
+    # A parameter may be named like a keyword, as :from is, so the parser is shown none.
+    unbound = dict.fromkeys(parameter_names(sql, _QUERY_DIALECT))
+    text = bind(sql, _QUERY_DIALECT, unbound, lambda _: "null")
+    tokens = tokenize(text, _QUERY_DIALECT)
+    try:
+        tree = Dialect.get_or_raise(_QUERY_DIALECT).parser().parse(tokens, text)[0]
+    except (SqlglotError, RecursionError):
+        # DuckDB may still accept it, so it is not refused for that.
+        return _datasets_mentioned(tokens, report)
+    return [
+        _Read(table.name, table.this.meta.get("line", 1))
+        for table in (tree.find_all(exp.Table) if tree else ())
+        if isinstance(table.this, exp.Identifier) and not table.db and not _names_step(table)
+    ]
+
+
+def _datasets_mentioned(tokens: list[Token], report: Report) -> list[_Read]:
+    datasets = {name.casefold() for name in report.dataset_names}
+    return [
+        _Read(token.text, token.line)
+        for before, token in pairwise(tokens)
+        if before.token_type in (TokenType.FROM, TokenType.JOIN)
+        and token.text.casefold() in datasets
+    ]
+
+
+def _names_step(table: exp.Table) -> bool:
+    """Whether a WITH step hides the name here. In `with a as (from a)`, the inner `a` is not."""
+    inner: exp.Expr = table
+    while outer := inner.parent:
+        if isinstance(outer, exp.With):
+            steps = outer.expressions if outer.recursive else outer.expressions[: inner.index]
+        else:
+            clauses = (each for each in outer.iter_expressions() if isinstance(each, exp.With))
+            steps = [step for each in clauses if each is not inner for step in each.expressions]
+        if any(step.alias.casefold() == table.name.casefold() for step in steps):
+            return True
+        inner = outer
+    return False
