@@ -1,0 +1,1 @@
+"""The sample database and report that `pressrun demo` runs on."""
