@@ -1,0 +1,116 @@
+"""One connection to NATS, from its handshake until it is lost.
+
+The client's own reconnecting is off: it buffers calls while NATS is down, where we want a quick
+error, and cannot know that the stream may have to be created again. The bus opens a new link.
+"""
+
+import asyncio
+import ssl
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import TypeVar
+
+import nats.errors
+import nats.js.errors
+from nats.aio.client import Client
+
+from pressrun.runtime.bus.nats_address import NatsAddress
+from pressrun.runtime.errors import FailedPrecondition, PressrunError, Unavailable
+
+_Result = TypeVar("_Result")
+_FAILURES = (nats.errors.Error, OSError)
+_NO_JETSTREAM = (nats.errors.NoRespondersError, nats.js.errors.ServiceUnavailableError)
+
+
+class NatsLink:
+    def __init__(self, address: NatsAddress, timeout: float) -> None:
+        self.client = Client()
+        self.timeout = timeout
+        self._address = address
+        self._lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._last_error: Exception | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.client.is_connected and not self._lost.done()
+
+    async def connect(self) -> None:
+        try:
+            await self.client.connect(
+                list(self._address.servers),
+                name="pressrun",
+                user=self._address.user,
+                password=self._address.password,
+                token=self._address.token,
+                allow_reconnect=False,
+                # Each server gets two tries. Zero would mean no end.
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                connect_timeout=self.timeout / 2,  # type: ignore[arg-type]
+                # Unanswered pings are what ends a connection to a host that has vanished.
+                ping_interval=self.timeout,  # type: ignore[arg-type]
+                error_cb=self._note_error,
+                closed_cb=self._note_loss,
+            )
+        except _FAILURES as error:
+            raise self._explain(self._last_error or error) from None
+
+    async def call(self, work: Awaitable[_Result], extra_seconds: float = 0) -> _Result:
+        """Await something of the client's, giving up at the timeout or when the link is lost."""
+        task = asyncio.ensure_future(work)
+        either: list[asyncio.Future[_Result] | asyncio.Future[None]] = [task, self._lost]
+        try:
+            await asyncio.wait(
+                either, timeout=self.timeout + extra_seconds, return_when=asyncio.FIRST_COMPLETED
+            )
+            if task.done():
+                return task.result()
+            raise nats.errors.ConnectionClosedError if self._lost.done() else TimeoutError
+        except _FAILURES as error:
+            raise self._explain(error) from None
+        finally:
+            task.cancel()
+            # Its outcome no longer matters, and would be logged as never retrieved.
+            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+
+    async def close(self) -> None:
+        await self._note_loss()
+        with suppress(*_FAILURES):
+            async with asyncio.timeout(self.timeout):
+                await self.client.close()
+
+    async def _note_error(self, error: Exception) -> None:
+        self._last_error = error
+
+    async def _note_loss(self) -> None:
+        if not self._lost.done():
+            self._lost.set_result(None)
+
+    def _explain(self, error: Exception) -> PressrunError:
+        subject = f"NATS at {self._address}"
+        if "authorization violation" in str(error).lower():
+            return FailedPrecondition(
+                "BUS_ACCESS_DENIED",
+                f"{subject} refused the credentials. Correct them in PRESSRUN_NATS_URL.",
+            )
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return FailedPrecondition(
+                "BUS_NOT_TRUSTED",
+                f"The certificate of {subject} is not trusted: {error.verify_message}. "
+                "For a private authority, name its certificate in SSL_CERT_FILE.",
+            )
+        if isinstance(error, nats.errors.SecureConnWantedError):
+            return FailedPrecondition(
+                "BUS_NOT_TRUSTED",
+                f"{subject} offers no TLS. Turn it on there, or use nats:// in PRESSRUN_NATS_URL.",
+            )
+        if isinstance(error, TimeoutError):
+            problem = "did not answer within PRESSRUN_BUS_TIMEOUT_SECONDS"
+        elif isinstance(error, _NO_JETSTREAM):
+            problem = "has no JetStream ready to take the call"
+        else:
+            problem = f"cannot be used: {str(error).removeprefix('nats: ')}"
+        return Unavailable(
+            "BUS_UNAVAILABLE",
+            f"{subject} {problem}. Check that it is running with --jetstream and has disk space.",
+        )
