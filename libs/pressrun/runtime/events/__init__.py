@@ -1,0 +1,1 @@
+"""Events between services: an outbox at the sender, and an inbox at the consumer."""

@@ -1,0 +1,27 @@
+"""Errors as messages, for when they are stored or travel in an event."""
+
+from pressrun.api.common.v1.common_pb2 import Failure
+from pressrun.runtime.errors import Internal, PressrunError, error_for
+
+# gRPC carries a status in a header, where about 8 KiB is the most that peers accept.
+_MAX_MESSAGE_BYTES = 1500
+
+
+def to_failure(error: PressrunError) -> Failure:
+    encoded = error.message.replace("\0", "\\0").encode(errors="backslashreplace")
+    message = encoded[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+    if len(encoded) > _MAX_MESSAGE_BYTES:
+        message += "…"
+    return Failure(code=error.code, reason=error.reason, message=message)
+
+
+def from_failure(failure: Failure) -> PressrunError:
+    return error_for(failure.code, failure.reason, failure.message)
+
+
+def unexpected(error: BaseException) -> Internal:
+    """What users see of a defect. Its text stays in the log, as it might hold a secret."""
+    return Internal(
+        "INTERNAL",
+        f"Pressrun hit an unexpected {type(error).__name__}. The server's log has the details.",
+    )

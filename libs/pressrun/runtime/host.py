@@ -1,0 +1,114 @@
+"""Runs services in this process, on one port."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+
+from pressrun.runtime.blobs.interface import Blobs
+from pressrun.runtime.blobs.opening import open_blobs
+from pressrun.runtime.bus.interface import Bus
+from pressrun.runtime.bus.opening import open_bus
+from pressrun.runtime.cipher import Cipher
+from pressrun.runtime.clock import Clock, utc_now
+from pressrun.runtime.events.inbox import Inbox
+from pressrun.runtime.events.outbox import Outbox
+from pressrun.runtime.loops import in_background, run_loop
+from pressrun.runtime.rpc.auth import Authenticator
+from pressrun.runtime.rpc.peers import Peers
+from pressrun.runtime.rpc.server import Server
+from pressrun.runtime.service import Runtime, Service, ServiceDefinition
+from pressrun.runtime.settings import SERVICES, Settings
+from pressrun.runtime.state.database import Database
+from pressrun.runtime.state.migrate import migrate
+from pressrun.runtime.tasks.store import Tasks
+
+
+@dataclass(frozen=True)
+class Host:
+    address: str
+    runtimes: Mapping[str, Runtime[Any]]
+    services: Mapping[str, Service]
+
+
+@asynccontextmanager
+async def hosting(
+    definitions: Sequence[ServiceDefinition[Any]],
+    listen: str,
+    overrides: Mapping[str, Any],
+    clock: Clock = utc_now,
+) -> AsyncIterator[Host]:
+    """Migrate and start the services. `overrides` are settings that outrank the environment.
+
+    On leaving, loops stop first, then calls under way get their grace, and state closes last.
+    """
+    settings = Settings.load(**overrides)
+    token = settings.required("service_token")
+    cipher = Cipher(settings.required("secret_key"))
+    server = Server(listen)
+    addresses = {name: settings.address_of(name) for name in SERVICES}
+    addresses.update({definition.name: server.address for definition in definitions})
+    async with AsyncExitStack() as stack:
+        peers = Peers(addresses, token, settings.rpc_seconds)
+        stack.push_async_callback(peers.close)
+        bus = await open_bus(settings)
+        stack.push_async_callback(bus.close)
+        blobs = open_blobs(settings)
+        runtimes, services = {}, {}
+        for definition in definitions:
+            own_settings = definition.settings.load(**overrides)
+            runtime = runtimes[definition.name] = await stack.enter_async_context(
+                _runtime(definition, own_settings, clock, bus, blobs, peers, cipher)
+            )
+            services[definition.name] = await stack.enter_async_context(definition.open(runtime))
+        rpcs = {key: value for service in services.values() for key, value in service.rpcs.items()}
+        await stack.enter_async_context(server.serving(rpcs, Authenticator(peers, token), settings))
+        for name, service in services.items():
+            await stack.enter_async_context(_looping(name, service, runtimes[name], bus))
+        yield Host(server.address, runtimes, services)
+
+
+@asynccontextmanager
+async def open_database(
+    definition: ServiceDefinition[Any], settings: Settings
+) -> AsyncIterator[Database]:
+    database = Database(definition.name, settings)
+    try:
+        await database.write(migrate, definition.name, definition.migrations)
+        yield database
+    finally:
+        await database.close()
+
+
+@asynccontextmanager
+async def _runtime(
+    definition: ServiceDefinition[Any],
+    settings: Settings,
+    clock: Clock,
+    bus: Bus,
+    blobs: Blobs,
+    peers: Peers,
+    cipher: Cipher,
+) -> AsyncIterator[Runtime[Any]]:
+    async with open_database(definition, settings) as database:
+        outbox = Outbox(definition.name, database, bus, clock, settings.republish_seconds)
+        tasks = Tasks(definition.name, outbox, settings.lease_seconds)
+        yield Runtime(settings, clock, database, outbox, tasks, blobs, peers, cipher)
+
+
+@asynccontextmanager
+async def _looping(
+    name: str, service: Service, runtime: Runtime[Any], bus: Bus
+) -> AsyncIterator[None]:
+    database, settings = runtime.database, runtime.settings
+    inbox = Inbox(name, service.events, database, runtime.outbox, bus, settings.lease_seconds)
+    loops = [*runtime.outbox.loops, *inbox.loops, *service.loops]
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(inbox.close, settings.shutdown_seconds)
+        with structlog.contextvars.bound_contextvars(service=name):
+            await stack.enter_async_context(
+                in_background(*(run_loop(loop, database.signals, runtime.clock) for loop in loops))
+            )
+        yield

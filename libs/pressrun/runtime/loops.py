@@ -1,0 +1,58 @@
+"""Background loops: a bounded step, and the one runner that repeats it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime
+
+import structlog
+
+from pressrun.runtime.clock import Clock
+from pressrun.runtime.errors import PressrunError
+from pressrun.runtime.signals import Signals
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str
+    """Also the signal that runs the step at once: `database.signal(tx, name)`."""
+    step: Callable[[datetime], Awaitable[int]]
+    """Takes the time, and returns how many things it did. It is repeated until that is 0."""
+    every: float
+    """Seconds between steps while there is nothing to do."""
+
+
+async def run_loop(loop: Loop, signals: Signals, clock: Clock) -> None:
+    """Repeat the step until cancelled. A failure is logged, and the next turn tries again."""
+    last_problem = None
+    async for _ in signals.changes(loop.name, loop.every):
+        try:
+            if await loop.step(clock()):
+                signals.fire(loop.name)
+                await asyncio.sleep(0)
+        except PressrunError as error:
+            # An outage is one line in the log, not one for every turn.
+            if error.message != last_problem:
+                log.warning("loop is held up", loop=loop.name, error=error.message)
+            last_problem = error.message
+        except Exception:
+            log.exception("loop step failed", loop=loop.name)
+        else:
+            last_problem = None
+
+
+@asynccontextmanager
+async def in_background(*coroutines: Coroutine[object, object, None]) -> AsyncIterator[None]:
+    """Run coroutines for as long as the block lasts."""
+    running = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        yield
+    finally:
+        for task in running:
+            task.cancel()
+        for outcome in await asyncio.gather(*running, return_exceptions=True):
+            if isinstance(outcome, Exception):
+                log.error("background work failed", exc_info=outcome)

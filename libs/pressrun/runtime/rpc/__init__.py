@@ -1,0 +1,1 @@
+"""gRPC: serving, calling, and the conventions of the API."""

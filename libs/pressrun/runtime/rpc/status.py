@@ -1,0 +1,48 @@
+"""Errors as gRPC statuses with `google.rpc.ErrorInfo`, and back."""
+
+from typing import Any
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+from grpc_status import rpc_status
+
+from pressrun.runtime.errors import DeadlineExceeded, PressrunError, Unavailable, error_for
+from pressrun.runtime.failures import to_failure
+from pressrun.runtime.messages import pack
+
+DOMAIN = "pressrun"
+
+
+def to_status(error: PressrunError) -> grpc.Status:
+    info = error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN)
+    code = grpc.StatusCode[error.code].value[0]
+    message = to_failure(error).message
+    return rpc_status.to_status(status_pb2.Status(code=code, message=message, details=[pack(info)]))
+
+
+def from_rpc_error(call: Any, service: str, address: str) -> PressrunError:
+    """The server's own error if it sent one, or else what went wrong on the way."""
+    code = call.code()
+    trailers = dict(tuple(pair) for pair in call.trailing_metadata() or ())
+    status = status_pb2.Status.FromString(trailers.get("grpc-status-details-bin", b""))
+    info = error_details_pb2.ErrorInfo()
+    if any(detail.Unpack(info) for detail in status.details):
+        return error_for(code.name, info.reason, status.message)
+    # A server that is shutting down cancels the calls that it still has.
+    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+        return Unavailable(
+            "SERVER_UNREACHABLE",
+            f"Pressrun's {service} service does not answer at {address}. "
+            "Start it (`pressrun up`), or set PRESSRUN_ADDRESS.",
+        )
+    if code is grpc.StatusCode.UNIMPLEMENTED:
+        return Unavailable(
+            "SERVICE_MISSING",
+            f"The server at {address} does not offer this call of the {service} service. "
+            f"Check PRESSRUN_{service.upper()}_ADDRESS, and the server's version.",
+        )
+    if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+        return DeadlineExceeded(
+            "NO_ANSWER", f"Pressrun's {service} service at {address} did not answer in time."
+        )
+    return error_for(code.name, code.name, call.details() or code.name)

@@ -1,0 +1,73 @@
+"""What a service is given, and what it gives back to be run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from google.protobuf.descriptor import ServiceDescriptor
+from sqlalchemy import Connection, MetaData
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.events.v1.events_pb2 import Audited
+from pressrun.runtime.blobs.interface import Blobs
+from pressrun.runtime.cipher import Cipher
+from pressrun.runtime.clock import Clock, to_timestamp
+from pressrun.runtime.events.inbox import Handlers
+from pressrun.runtime.events.outbox import Outbox
+from pressrun.runtime.ids import new_id
+from pressrun.runtime.loops import Loop
+from pressrun.runtime.rpc.peers import Peers
+from pressrun.runtime.settings import Settings
+from pressrun.runtime.state.database import Database
+from pressrun.runtime.tasks.store import Tasks
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Runtime(Generic[S]):
+    settings: S
+    clock: Clock
+    database: Database
+    outbox: Outbox
+    tasks: Tasks
+    blobs: Blobs
+    peers: Peers
+    cipher: Cipher
+
+    def audit(self, tx: Connection, caller: Caller, action: str, resource: str) -> None:
+        """Record who did what, if `tx` commits."""
+        line = Audited(
+            id=new_id(),
+            account_id=caller.account_id,
+            principal_id=caller.principal_id,
+            principal=caller.name,
+            action=action,
+            resource=resource,
+            time=to_timestamp(self.clock()),
+        )
+        self.outbox.add(tx, line)
+
+
+@dataclass(frozen=True)
+class Service:
+    """Everything through which a service is reached."""
+
+    rpcs: Mapping[ServiceDescriptor, object]
+    """Each gRPC service's implementation, as `rpc.methods` describes it."""
+    events: Handlers = field(default_factory=dict)
+    loops: Sequence[Loop] = ()
+
+
+@dataclass(frozen=True)
+class ServiceDefinition(Generic[S]):
+    """Each service package has one, as `service.SERVICE`."""
+
+    name: str
+    settings: type[S]
+    tables: MetaData
+    migrations: Path
+    """The folder of Alembic revisions that produce `tables`."""
+    open: Callable[[Runtime[S]], AbstractAsyncContextManager[Service]]

@@ -1,0 +1,74 @@
+"""Connections to a service's state: a SQLite file in the home, or a PostgreSQL schema."""
+
+import sqlite3
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from pressrun.runtime.errors import InvalidArgument
+from pressrun.runtime.settings import Settings
+
+_BUSY_SECONDS = 30
+_CONNECT_SECONDS = 5
+
+
+def schema_of(service: str) -> str:
+    return f"pressrun_{service}"
+
+
+def open_engines(service: str, settings: Settings) -> tuple[Engine, Engine]:
+    """An engine for writing, and one over the same pool that reads from one snapshot."""
+    if settings.database_url is None:
+        engine = _sqlite(settings.home / "state" / f"{service}.sqlite", settings)
+        return engine, engine.execution_options(begin="BEGIN")
+    engine = _postgres(settings.database_url.get_secret_value(), schema_of(service), settings)
+    return engine, engine.execution_options(isolation_level="REPEATABLE READ")
+
+
+def _sqlite(path: Path, settings: Settings) -> Engine:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None},
+        pool_size=settings.database_connections + 1,
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        # FULL, because a service confirms an event on the strength of its commit.
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # A deferred transaction that reads and then writes fails at once if it meets a writer.
+        statement = connection.get_execution_options().get("begin", "BEGIN IMMEDIATE")
+        connection.connection.cursor().execute(statement)
+
+    return engine
+
+
+def _postgres(text: str, schema: str, settings: Settings) -> Engine:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise InvalidArgument(
+            "BAD_SETTING",
+            "PRESSRUN_DATABASE_URL must look like postgresql://user:password@host/database. "
+            "Leave it unset to keep state in SQLite.",
+        )
+    return create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        connect_args={
+            "options": f"-c search_path={schema} -c TimeZone=UTC",
+            "application_name": schema,
+            "connect_timeout": _CONNECT_SECONDS,
+        },
+        pool_size=settings.database_connections,
+        max_overflow=0,
+        hide_parameters=True,
+    )

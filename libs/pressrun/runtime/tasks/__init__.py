@@ -1,0 +1,1 @@
+"""Work that a service hands to its workers, under leased claims."""
