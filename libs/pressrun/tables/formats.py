@@ -6,6 +6,7 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pressrun.runtime.errors import InvalidArgument
 from pressrun.tables.columns import Kind, is_numeric, kind_of, number_field
@@ -43,6 +44,19 @@ def check_suits(pattern: str, field: pa.Field) -> None:
 def excel_format(pattern: str) -> str:
     """The spreadsheet number format that shows a value as the pattern does."""
     return _parse(pattern).excel
+
+
+def excel_whole_format(pattern: str) -> str:
+    """The same for the values that `shows_whole` marks. It differs if all places are optional."""
+    parsed = _parse(pattern)
+    return parsed.excel_whole if isinstance(parsed, NumberPattern) else parsed.excel
+
+
+def shows_whole(canonical: pa.StringArray, pattern: str) -> pa.BooleanArray:
+    """Which numbers, given as their canonical text, the pattern shows without a fraction."""
+    parsed = _parse(pattern)
+    assert isinstance(parsed, NumberPattern)
+    return pc.invert(pc.match_substring(parsed.bare().apply(canonical), "."))
 
 
 def format_column(

@@ -85,7 +85,8 @@ class DatePattern:
 def parse_date_pattern(pattern: str, tokens: list[Token]) -> DatePattern:
     parts: list[Token] = []
     for is_code, run in groupby(tokens, key=lambda token: token.is_letters):
-        parts.extend(run if is_code else [Token("".join(t.text for t in run), quoted=True)])
+        alike = list(run)
+        parts.extend(alike if is_code else [Token("".join(t.text for t in alike), quoted=True)])
     codes = [part.text for part in parts if not part.quoted]
     if not codes:
         raise bad_pattern(pattern, "it shows no value. Write one such as #,##0.00 or d MMM yyyy")

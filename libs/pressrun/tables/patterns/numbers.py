@@ -1,7 +1,7 @@
 """Number patterns, such as `#,##0.00;(#,##0.00)`. They work on digits, so nothing is inexact."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -81,6 +81,7 @@ class _Section:
     digits: _Digits | None
     suffix: str
     excel: str
+    excel_whole: str
 
     def apply(self, text: pa.StringArray, *, signed: bool) -> pa.StringArray:
         if self.digits is None:
@@ -106,6 +107,15 @@ class NumberPattern:
     @property
     def excel(self) -> str:
         return ";".join(section.excel for section in self.sections)
+
+    @property
+    def excel_whole(self) -> str:
+        """For whole numbers, which a spreadsheet would show as `5.` under `0.##`."""
+        return ";".join(section.excel_whole for section in self.sections)
+
+    def bare(self) -> "NumberPattern":
+        """The same digits, with no text around them."""
+        return NumberPattern(tuple(replace(s, prefix="", suffix="") for s in self.sections))
 
     def apply(self, canonical: pa.StringArray) -> pa.StringArray:
         """Format numbers given as their canonical text. NaN and infinities stay as they are."""
@@ -146,7 +156,8 @@ def _parse_section(pattern: str, tokens: list[Token]) -> _Section:
             )
     places = [index for index, token in enumerate(tokens) if token.is_one_of("0#")]
     if not places:
-        return _Section(_text(tokens), None, "", excel_literal(_text(tokens)))
+        literal = excel_literal(_text(tokens))
+        return _Section(_text(tokens), None, "", literal, literal)
     start, stop = places[0], places[-1] + 1
     if start and tokens[start - 1].is_one_of("."):
         start -= 1
@@ -171,7 +182,13 @@ def _parse_section(pattern: str, tokens: list[Token]) -> _Section:
         places=len(fraction),
         shift=2 * percents - 3 * len(found["thousands"]),
     )
-    return _Section(_text(before), digits, _text(after), _excel(before) + found[0] + _excel(after))
+    pointless = found[0]
+    if not digits.least_places:
+        pointless = whole[:-1] + "0" + found["thousands"]
+    # Spreadsheets show nothing for a zero under `#`.
+    shown = found[0] if fraction else pointless
+    excel, excel_whole = (_excel(before) + code + _excel(after) for code in (shown, pointless))
+    return _Section(_text(before), digits, _text(after), excel, excel_whole)
 
 
 def _text(tokens: list[Token]) -> str:

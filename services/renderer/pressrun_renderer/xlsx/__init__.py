@@ -1,0 +1,1 @@
+"""Workbooks: openpyxl builds the structure, and Arrow kernels build the rows."""

@@ -1,0 +1,103 @@
+"""A sheet's header and rows, as compressed XML."""
+
+from dataclasses import dataclass
+from itertools import groupby
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pressrun.runtime.errors import FailedPrecondition
+from pressrun.tables.columns import is_numeric
+from pressrun.tables.kernels import concat, joined_bytes
+from pressrun.tables.selection import ShownColumn
+from pressrun_renderer.xlsx.archive import Piece, deflate
+from pressrun_renderer.xlsx.cells import (
+    CellTooLongError,
+    Parts,
+    cell_writer,
+    string_cells,
+    style_attribute,
+)
+from pressrun_renderer.xlsx.plan import Page, SheetPlan
+from pressrun_renderer.xlsx.skeleton import Skeleton
+from pressrun_renderer.xlsx.strings import CELL_UNITS
+
+_FILTER_BUTTON_WIDTH = 3
+
+
+@dataclass(frozen=True)
+class Rows:
+    piece: Piece
+    widths: list[int]
+    """Characters that each column needs for these rows."""
+
+
+class RowEncoder:
+    """Registers its styles when it is made. After that, any thread may use it."""
+
+    def __init__(
+        self, plan: SheetPlan, skeleton: Skeleton, zone: ZoneInfo, *, typed_dates: bool
+    ) -> None:
+        self._plan = plan
+        self._writers = [
+            cell_writer(column, skeleton, zone, typed_dates=typed_dates) for column in plan.columns
+        ]
+        self._header_styles = {
+            numeric: style_attribute(skeleton.header_style(over_numbers=numeric))
+            for numeric in (False, True)
+        }
+
+    def header(self) -> Rows:
+        parts: Parts = []
+        widths = []
+        for column in self._plan.columns:
+            style = self._header_styles[is_numeric(column.field)]
+            try:
+                cells = string_cells(pa.array([column.label], pa.string()), style)
+            except CellTooLongError as error:
+                raise self._too_long("the header", column, error.units) from None
+            parts += cells.parts
+            widths.append(cells.width + _FILTER_BUTTON_WIDTH)
+        return Rows(_rows_xml(parts, first=1, count=1), widths)
+
+    def encode(self, page: Page, batch: pa.RecordBatch, rows_before: int) -> Rows:
+        """`rows_before` counts from the top of the page."""
+        parts: Parts = []
+        widths = []
+        for column, writer in zip(self._plan.columns, self._writers, strict=True):
+            array = batch.column(column.index)
+            try:
+                cells = writer.cells(array)
+            except CellTooLongError as error:
+                row = page.rows_before + rows_before + error.index + 1
+                raise self._too_long(f"row {row}", column, error.units) from None
+            if array.null_count:
+                parts.append(pc.coalesce(concat(*_merged(cells.parts)), "<c/>"))
+            else:
+                parts += cells.parts
+            widths.append(cells.width)
+        return Rows(_rows_xml(parts, first=rows_before + 2, count=batch.num_rows), widths)
+
+    def _too_long(self, row: str, column: ShownColumn, units: int) -> FailedPrecondition:
+        return FailedPrecondition(
+            "CELL_TOO_LONG",
+            f"Sheet {self._plan.name}, {row}, column {column.field.name[:80]}: the value has "
+            f"{units:,} characters, and a cell holds {CELL_UNITS:,}. "
+            "Shorten it in the query, or write the dataset as CSV.",
+        )
+
+
+def _rows_xml(cells: Parts, *, first: int, count: int) -> Piece:
+    numbers = pa.arange(first, first + count).cast(pa.string())
+    rows = concat(*_merged(['<row r="', numbers, '">', *cells, "</row>"]))
+    return deflate(memoryview(joined_bytes(rows)))
+
+
+def _merged(parts: Parts) -> Parts:
+    """Join neighbouring constants, since joining costs as much per part as per byte."""
+    merged: Parts = []
+    for constant, run in groupby(parts, key=lambda part: isinstance(part, str)):
+        alike = list(run)
+        merged += ["".join(alike)] if constant else alike
+    return merged
