@@ -89,5 +89,5 @@ def _describe(cause: object) -> str:
 def _unavailable(address: S3Address, problem: str) -> Unavailable:
     return Unavailable(
         "BLOBS_UNAVAILABLE",
-        f"S3 at {address} cannot be used: {problem}. Check that it is running, and PRESSRUN_S3_URL.",
+        f"S3 at {address} cannot be used: {problem}. Check the server and PRESSRUN_S3_URL.",
     )

@@ -54,7 +54,7 @@ class JetStreamBus:
         """The stream, on an open link. Any call may be the one that reconnects."""
         if self._closed:
             raise Unavailable("BUS_CLOSED", "The bus is closed, because this process is stopping.")
-        if self._stream and self._stream.link.is_open and self._stream.create_time:
+        if self._stream and self._stream.link.is_open and self._stream.is_ensured:
             return self._stream
         # Callers share one attempt. Behind a lock, the tenth would wait for ten timeouts.
         if self._attempt is None or self._attempt.done():

@@ -34,15 +34,16 @@ _END_OF_PULL = ("404", "408")
 class WorkStream:
     def __init__(self, link: NatsLink) -> None:
         self.link = link
+        self.is_ensured = False
         self.create_time: datetime | None = None
-        """Tells this stream from one that was lost. None until the stream is known to exist."""
+        """Tells this stream from an earlier one that was lost."""
         self._jetstream = link.client.jetstream(timeout=link.timeout)
         self._ack_seconds: dict[str, float] = {}
         self._withdrawals: set[asyncio.Task[None]] = set()
 
     async def ensure(self) -> None:
-        if self.create_time is None:
-            self.create_time = (await self._call(self._find_or_create())).created
+        self.create_time = (await self._call(self._find_or_create())).created
+        self.is_ensured = True
 
     async def publish(self, messages: Sequence[Outgoing]) -> None:
         # The server drops the whole connection over a message that is too large for it.
@@ -82,7 +83,7 @@ class WorkStream:
             return await self.link.call(work, extra_seconds)
         except Unavailable:
             # The stream or a consumer may be gone though the link is not: check before next use.
-            self.create_time = None
+            self.is_ensured = False
             self._ack_seconds.clear()
             raise
 
@@ -153,7 +154,7 @@ class _Pull:
     async def stop(self) -> None:
         """Return once the server sends no more, and `messages` has all that it did send."""
         if self._subscription is not None:
-            await self._subscription.drain()
+            await self._subscription.drain()  # type: ignore[no-untyped-call]
 
     async def _receive(self, reply: Msg) -> None:
         is_status = not reply.reply  # only a message has a subject for its ack
