@@ -14,3 +14,5 @@ class ScriptSettings(SettingsGroup):
     """The memory that a Lua script may hold, the rows that it is given included."""
     max_prepare_cells: PositiveInt = 2_000_000
     """The values (rows times columns) that `<prepare>` may load, over the datasets that it uses."""
+    max_script_columns: PositiveInt = 1000
+    """The columns that a Lua script may add to one dataset."""

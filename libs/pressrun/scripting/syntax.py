@@ -9,6 +9,8 @@ from pressrun.runtime.errors import InvalidArgument
 
 # Lua cuts long chunk names short, so every script is loaded as "script" and renamed afterwards.
 _POSITION = re.compile(r"script:(\d+): (.*)", re.DOTALL)
+# A variable to be closed rules out tail calls, which would lose the line of `return f(input)`.
+_PROLOGUE = "local input = ...; local _ <close> = nil; local _; "
 _COMPILE = b"function(text) return (select(2, load(text, '=script', 't'))) end"
 
 
@@ -24,7 +26,7 @@ def check_syntax(code: Code) -> None:
 def chunk_of(code: Code) -> bytes:
     """The script as a chunk that takes `input`, padded so that Lua counts the author's lines."""
     text = code.text.removeprefix("\ufeff")
-    return ("\n" * (code.line - 1) + "local input = ...; " + text).encode()
+    return ("\n" * (code.line - 1) + _PROLOGUE + text).encode()
 
 
 def locate(code: Code, problem: str) -> tuple[str, str]:

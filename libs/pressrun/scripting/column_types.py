@@ -1,0 +1,172 @@
+"""The type of a column after a script: as declared, or the one that holds all of its values."""
+
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pressrun.definition.model import AddedColumn, ParameterType
+from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
+from pressrun.scripting.cells import Cells, Tag
+from pressrun.tables.columns import Kind, is_numeric, kind_of, number_field
+
+_DAY = r"-?\d{4,5}-\d\d-\d\d"
+_CLOCK = r"\d\d:\d\d(:\d\d(\.\d+)?)?"
+SHAPES = {
+    Kind.DATE: rf"^{_DAY}$",
+    Kind.TIME: rf"^{_CLOCK}$",
+    Kind.TIMESTAMP: rf"^{_DAY}[ T]{_CLOCK}$",
+    Kind.INSTANT: rf"^{_DAY}[ T]{_CLOCK}(Z|[+-]\d\d(:?\d\d)*)$",
+}
+"""How the strings look that stand for dates and times."""
+
+_TEMPORAL_TYPES = {
+    Kind.DATE: pa.date32(),
+    Kind.TIME: pa.time64("us"),
+    Kind.TIMESTAMP: pa.timestamp("us"),
+    Kind.INSTANT: pa.timestamp("us", "UTC"),
+}
+_DECLARED_TYPES = {
+    ParameterType.STRING: pa.string(),
+    ParameterType.INTEGER: pa.int64(),
+    ParameterType.BOOLEAN: pa.bool_(),
+    ParameterType.DATE: _TEMPORAL_TYPES[Kind.DATE],
+    ParameterType.DATETIME: _TEMPORAL_TYPES[Kind.INSTANT],
+}
+_BOOLEANS = {Tag.FALSE, Tag.TRUE}
+_NUMBERS = {Tag.INTEGER, Tag.FLOAT, Tag.DECIMAL}
+_STRINGS = {Tag.STRING}
+
+
+class ColumnSurvey:
+    """What a script has put in one column, over all batches.
+
+    The type is chosen for the column's own values, or else for its first. Values of another sort
+    are found when they are fitted to it, which gives the error a row to name.
+    """
+
+    def __init__(self, name: str, existing: pa.Field | None, declared: AddedColumn | None) -> None:
+        self._name = name
+        self._existing = pa.field(name, pa.null()) if existing is None else existing
+        self._kind = kind_of(self._existing)
+        self._declared = declared
+        self._tags: list[Tag] = []
+        self._keeps_some = False
+        self._whole_digits = 0
+        self._scale = 0
+        self._has_non_finite = False
+        self._shapes: set[Kind] = set()
+
+    def observe(self, cells: Cells | None, original: pa.Array | None) -> None:
+        """Take in a batch. `cells` is None if the script left the column alone."""
+        if cells is None:
+            if original is not None and original.null_count < len(original):
+                self._observe_kept(original)
+            return
+        for tag, _, values in cells.groups(original):
+            if tag is Tag.SAME:
+                self._observe_kept(values)
+                continue
+            if tag not in self._tags:
+                self._tags.append(tag)
+            if tag is Tag.INTEGER:
+                self._observe_size(values)
+            elif tag is Tag.DECIMAL:
+                whole, places = digit_counts(values)
+                self._whole_digits = max(self._whole_digits, pc.max(whole).as_py())
+                self._scale = max(self._scale, pc.max(places).as_py())
+            elif tag is Tag.FLOAT:
+                self._has_non_finite |= pc.is_finite(values).false_count > 0
+            elif tag is Tag.STRING and self._kind in SHAPES:
+                self._observe_shapes(values)
+
+    def field(self) -> pa.Field:
+        if self._declared is not None:
+            return self._declared_field(self._declared)
+        if not self._tags:
+            return self._existing
+        family = self._family()
+        if family is _NUMBERS:
+            return self._numeric_field()
+        return self._of(pa.bool_()) if family is _BOOLEANS else self._string_field()
+
+    def _observe_kept(self, values: pa.Array) -> None:
+        self._keeps_some = True
+        if self._kind in (Kind.INTEGER, Kind.DECIMAL):
+            self._observe_size(values)
+
+    def _observe_size(self, numbers: pa.Array) -> None:
+        for extreme in pc.min_max(numbers).as_py().values():
+            if extreme:
+                self._whole_digits = max(self._whole_digits, Decimal(extreme).adjusted() + 1)
+
+    def _observe_shapes(self, strings: pa.Array) -> None:
+        for kind, shape in SHAPES.items():
+            matches = pc.match_substring_regex(strings, shape)
+            if matches.true_count:
+                self._shapes.add(kind)
+            if not matches.false_count:
+                return
+
+    def _family(self) -> set[Tag]:
+        if self._kind is not Kind.NULL:
+            own = _BOOLEANS if self._kind is Kind.BOOLEAN else _STRINGS
+            own = _NUMBERS if is_numeric(self._existing) else own
+            if self._keeps_some or not own.isdisjoint(self._tags):
+                return own
+        return next(family for family in (_BOOLEANS, _NUMBERS, _STRINGS) if self._tags[0] in family)
+
+    def _declared_field(self, declared: AddedColumn) -> pa.Field:
+        if declared.type is not ParameterType.DECIMAL:
+            return self._of(_DECLARED_TYPES[declared.type])
+        if declared.precision is None:
+            return self._decimal_field()
+        return self._of(pa.decimal128(declared.precision, declared.scale or 0))
+
+    def _numeric_field(self) -> pa.Field:
+        has_floats = Tag.FLOAT in self._tags
+        if self._kind is Kind.FLOAT and self._keeps_some:
+            return self._of(pa.float64())
+        was_exact = self._kind in (Kind.DECIMAL, Kind.NUMBER) or self._existing.type == pa.uint64()
+        if Tag.DECIMAL in self._tags or (was_exact and (self._keeps_some or not has_floats)):
+            return self._decimal_field()
+        return self._of(pa.float64() if has_floats else pa.int64())
+
+    def _decimal_field(self) -> pa.Field:
+        if self._has_non_finite or self._kind is Kind.NUMBER:
+            return number_field(self._name)
+        scale = self._scale
+        if self._kind is Kind.DECIMAL:
+            held = self._existing.type
+            # Decimals in every row bring their own scale: that is what `:round(2)` is for.
+            if self._keeps_some or Tag.DECIMAL not in self._tags:
+                scale = max(scale, held.scale)
+            if scale == held.scale and self._whole_digits + scale <= held.precision:
+                return self._of(held)
+        if self._whole_digits + scale > MAX_DECIMAL_DIGITS:
+            return number_field(self._name)
+        return self._of(pa.decimal128(MAX_DECIMAL_DIGITS, scale))
+
+    def _string_field(self) -> pa.Field:
+        if self._kind is Kind.BINARY:
+            return self._of(pa.binary())
+        if self._kind not in SHAPES or not (self._keeps_some or self._shapes):
+            return self._of(pa.string())
+        if not self._keeps_some and len(self._shapes) == 1:
+            (shape,) = self._shapes
+            # A time without an offset is still an instant: it is read in the run's zone.
+            if (self._kind, shape) != (Kind.INSTANT, Kind.TIMESTAMP):
+                return self._of(_TEMPORAL_TYPES[shape])
+        return self._of(_TEMPORAL_TYPES[self._kind])
+
+    def _of(self, held: pa.DataType) -> pa.Field:
+        return pa.field(self._name, held)
+
+
+def digit_counts(decimals: pa.StringArray) -> tuple[pa.Array, pa.Array]:
+    """How many digits each decimal has before its point, less leading zeros, and after it."""
+    digits = pc.ascii_ltrim(decimals, "-0")
+    length, point = pc.binary_length(digits), pc.find_substring(digits, ".")
+    is_whole = pc.less(point, 0)
+    places = pc.subtract(pc.subtract(length, point), 1)
+    return pc.if_else(is_whole, length, point), pc.if_else(is_whole, 0, places)

@@ -1,0 +1,229 @@
+-- Exact decimals. A value is { units, scale }, which stands for units / 10^scale.
+
+local integers = require("integers")
+
+local format, match, rep, sub = string.format, string.match, string.rep, string.sub
+local max, number_type, tointeger = math.max, math.type, math.tointeger
+local metatable_of = debug.getmetatable
+local add, multiply, negate, sign = integers.add, integers.multiply, integers.negate, integers.sign
+local divide_half_up, TEN = integers.divide_half_up, integers.powers_of_ten
+
+local DIVISION_PLACES = 6
+
+local methods = {}
+local Decimal = { __name = "decimal", __metatable = "decimal", __index = methods }
+
+local function fail(...)
+  error(format(...), 0)
+end
+
+local function new(units, scale)
+  return setmetatable({ units, scale }, Decimal)
+end
+
+local function is_decimal(value)
+  return metatable_of(value) == Decimal
+end
+
+local function parse(text)
+  local minus, whole, fraction, rest = match(text, "^%s*([+-]?)(%d*)%.?(%d*)(%S*)%s*$")
+  local exponent = rest == "" and 0 or rest and tonumber(match(rest, "^[eE]([+-]?%d%d?%d?%d?)$"))
+  if not exponent or #whole + #fraction == 0 then
+    fail('"%s" is not a decimal. Write digits with an optional sign and point', text)
+  end
+  local units, scale = integers.parse(whole .. fraction, minus == "-"), #fraction - exponent
+  if scale < 0 then
+    return multiply(units, TEN[-scale]), 0
+  end
+  return units, scale
+end
+
+local function parts(value)
+  if metatable_of(value) == Decimal then
+    return value[1], value[2]
+  elseif type(value) == "string" then
+    return parse(value)
+  elseif number_type(value) == "integer" then
+    return integers.from_lua(value), 0
+  elseif number_type(value) == "float" then
+    fail(
+      'a decimal cannot be mixed with the float %s, which is not exact. Write decimal("%s"), '
+        .. "or convert a float with decimal(x)",
+      value,
+      value
+    )
+  elseif value == nil then
+    fail("a decimal cannot be made from nil or used with it. Test for NULL first, as in (x or 0)")
+  end
+  fail("a decimal cannot be made from a %s or used with one", type(value))
+end
+
+-- The units of both at the larger scale, and that scale.
+local function aligned(a, b)
+  local x, x_scale = parts(a)
+  local y, y_scale = parts(b)
+  if x_scale < y_scale then
+    return multiply(x, TEN[y_scale - x_scale]), y, y_scale
+  elseif y_scale < x_scale then
+    return x, multiply(y, TEN[x_scale - y_scale]), x_scale
+  end
+  return x, y, x_scale
+end
+
+local function aligned_for_division(a, b)
+  local x, y, scale = aligned(a, b)
+  if y == 0 then
+    fail("a decimal was divided by zero. Test the divisor first, with x:equals(0)")
+  end
+  return x, y, scale
+end
+
+local function compare(a, b)
+  local x, y = aligned(a, b)
+  return sign(add(x, negate(y)))
+end
+
+local function whole_number(value, purpose)
+  local whole = number_type(value) and tointeger(value)
+  if not whole then
+    fail("%s must be an integer, not %s", purpose, value)
+  end
+  return whole
+end
+
+local function text_of(value)
+  local units, scale = value[1], value[2]
+  local digits, minus = integers.digits(units), sign(units) < 0 and "-" or ""
+  if scale == 0 then
+    return minus .. digits
+  elseif #digits <= scale then
+    return minus .. "0." .. rep("0", scale - #digits) .. digits
+  end
+  return minus .. sub(digits, 1, -scale - 1) .. "." .. sub(digits, -scale)
+end
+
+-- The fewest digits that read back as the same float.
+local function float_text(float)
+  for digits = 15, 16 do
+    local text = format("%." .. digits .. "g", float)
+    if tonumber(text) == float then
+      return text
+    end
+  end
+  return format("%.17g", float)
+end
+
+function Decimal.__add(a, b)
+  local x, y, scale = aligned(a, b)
+  return new(add(x, y), scale)
+end
+
+function Decimal.__sub(a, b)
+  local x, y, scale = aligned(a, b)
+  return new(add(x, negate(y)), scale)
+end
+
+function Decimal.__mul(a, b)
+  local x, x_scale = parts(a)
+  local y, y_scale = parts(b)
+  return new(multiply(x, y), x_scale + y_scale)
+end
+
+function Decimal.__div(a, b)
+  local x, y, scale = aligned_for_division(a, b)
+  scale = scale + DIVISION_PLACES
+  return new(divide_half_up(multiply(x, TEN[scale]), y), scale)
+end
+
+function Decimal.__idiv(a, b)
+  local x, y = aligned_for_division(a, b)
+  return new(integers.divide(x, y), 0)
+end
+
+function Decimal.__mod(a, b)
+  local x, y, scale = aligned_for_division(a, b)
+  local _, rest = integers.divide(x, y)
+  return new(rest, scale)
+end
+
+function Decimal.__pow(base, power)
+  power = whole_number(power, "the power of a decimal")
+  local result = new(1, 0)
+  for _ = 1, max(power, -power) do
+    result = result * base
+  end
+  return power < 0 and 1 / result or result
+end
+
+function Decimal.__unm(a)
+  return new(negate(a[1]), a[2])
+end
+
+function Decimal.__eq(a, b)
+  return is_decimal(a) and is_decimal(b) and compare(a, b) == 0
+end
+
+function Decimal.__lt(a, b)
+  return compare(a, b) < 0
+end
+
+function Decimal.__le(a, b)
+  return compare(a, b) <= 0
+end
+
+function Decimal.__concat(a, b)
+  return (is_decimal(a) and text_of(a) or a) .. (is_decimal(b) and text_of(b) or b)
+end
+
+function Decimal.__newindex()
+  fail("a decimal cannot be changed. Compute a new one")
+end
+
+Decimal.__tostring = text_of
+
+function methods.round(value, places)
+  local units, scale = parts(value)
+  places = whole_number(places or 0, "the number of places")
+  if places >= scale then
+    return new(multiply(units, TEN[places - scale]), places)
+  end
+  units = divide_half_up(units, TEN[scale - places])
+  return places < 0 and new(multiply(units, TEN[-places]), 0) or new(units, places)
+end
+
+function methods.floor(value)
+  return Decimal.__idiv(value, 1)
+end
+
+function methods.ceil(value)
+  return -Decimal.__idiv(value, -1)
+end
+
+function methods.abs(value)
+  local units, scale = parts(value)
+  return new(multiply(units, sign(units)), scale)
+end
+
+-- Lua's `==` never asks a decimal when the other side is a plain number.
+function methods.equals(value, other)
+  return other ~= nil and compare(value, other) == 0
+end
+
+function methods.tointeger(value)
+  local whole = methods.floor(value)
+  local integer = tonumber(text_of(whole))
+  if compare(whole, value) ~= 0 or number_type(integer) ~= "integer" then
+    fail("%s is not a whole number of 64 bits. Round it first, with x:round()", value)
+  end
+  return integer
+end
+
+return {
+  metatable = Decimal,
+  methods = methods,
+  is_decimal = is_decimal,
+  text_of = text_of,
+  from = function(value)
+    return new(parts(number_type(value) == "float" and float_text(value) or value))
+  end,
+}

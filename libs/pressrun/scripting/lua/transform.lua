@@ -1,0 +1,41 @@
+-- Calls a script once for each row, a batch at a time, until the parent ends the process.
+
+local columns = require("columns")
+local place = require("place")
+local rows = require("rows")
+local wire = require("wire")
+
+local function listed(message)
+  local names = {}
+  for name in message do
+    names[#names + 1] = name
+  end
+  return names
+end
+
+return function(script)
+  local names, dropped, done = listed(wire.receive()), {}, 0
+  for name in wire.receive() do
+    dropped[name] = true
+  end
+  local make_row = columns.row_maker(names)
+
+  while true do
+    local message = wire.receive()
+    local count, lists, originals = tonumber(message()), {}, {}
+    for position, name in ipairs(names) do
+      lists[position] = columns.read(message, count)
+      originals[name] = lists[position]
+    end
+    local add, send = rows.gather(originals, dropped)
+    for i = 1, count do
+      place.row = done + i
+      local row = script(make_row(lists, i))
+      if row then
+        add(row, i, done + i)
+      end
+    end
+    done, place.row = done + count, nil
+    send()
+  end
+end

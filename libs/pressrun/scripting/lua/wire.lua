@@ -1,0 +1,35 @@
+-- Messages to and from the parent: a count, then that many byte strings, each after its length.
+
+local pack, unpack = string.pack, string.unpack
+local stdin, stdout = io.stdin, io.stdout
+
+local wire = {}
+
+local function read_size()
+  return (unpack("=j", stdin:read(8)))
+end
+
+-- The next message, as a function that gives its parts in turn.
+function wire.receive()
+  local parts, taken = {}, 0
+  for i = 1, read_size() do
+    local size = read_size()
+    -- Reading no bytes would wait for one, to learn whether the input has ended.
+    parts[i] = size == 0 and "" or stdin:read(size)
+  end
+  return function()
+    taken = taken + 1
+    return parts[taken]
+  end
+end
+
+function wire.send(parts)
+  stdout:write(pack("=j", #parts))
+  for i = 1, #parts do
+    local part = tostring(parts[i])
+    stdout:write(pack("=j", #part), part)
+  end
+  stdout:flush()
+end
+
+return wire

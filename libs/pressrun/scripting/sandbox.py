@@ -1,0 +1,191 @@
+"""One script in a process of its own, and the messages to and from it.
+
+Only killing a process stops a backtracking pattern or a looping finalizer, so the limit on time is
+kept here, outside it. A stage is a module in lua/ and the code that talks to it through a Sandbox.
+"""
+
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from zoneinfo import TZPATH, ZoneInfo
+
+import lupa
+
+from pressrun.definition.model import Code
+from pressrun.runtime.errors import (
+    FailedPrecondition,
+    Internal,
+    LimitExceeded,
+    PressrunError,
+    Unavailable,
+)
+from pressrun.runtime.settings import variable
+from pressrun.scripting import child
+from pressrun.scripting.settings import ScriptSettings
+from pressrun.scripting.syntax import check_syntax, chunk_of, locate
+
+Message = Sequence[bytes]
+
+_SIZE = struct.Struct("=q")
+_POLL_SECONDS = 0.05
+_LONGEST_ERROR = 1000
+
+
+class Sandbox:
+    """A running script. Waiting for it calls `checkpoint`, and counts against its time."""
+
+    def __init__(
+        self,
+        code: Code,
+        dataset: str | None,
+        process: subprocess.Popen[bytes],
+        channel: socket.socket,
+        limits: ScriptSettings,
+        checkpoint: Callable[[], None],
+    ) -> None:
+        self._code = code
+        self._dataset = dataset
+        self._process = process
+        self._channel = channel
+        self._limits = limits
+        self._checkpoint = checkpoint
+        self._seconds_left = limits.script_seconds
+
+    def send(self, message: Message) -> None:
+        framed = [_SIZE.pack(len(message))]
+        for part in message:
+            framed += (_SIZE.pack(len(part)), part)
+        try:
+            self._transfer(self._channel.send, memoryview(b"".join(framed)))
+        except ConnectionError:
+            # The script has stopped, and its last message says why.
+            self.receive()
+            raise self._ended() from None
+
+    def receive(self) -> Message:
+        """The script's next message. Its failure is raised."""
+        try:
+            message = [self._read(self._read_size()) for _ in range(self._read_size())]
+        except ConnectionError:
+            raise self._ended() from None
+        if message[0] == b"error":
+            raise self._failure(*(part.decode(errors="replace") for part in message[1:]))
+        return message
+
+    def _read_size(self) -> int:
+        return int(_SIZE.unpack(self._read(_SIZE.size))[0])
+
+    def _read(self, size: int) -> bytes:
+        data = bytearray(size)
+        self._transfer(self._channel.recv_into, memoryview(data))
+        return bytes(data)
+
+    def _transfer(self, move: Callable[[memoryview], int], data: memoryview) -> None:
+        while data:
+            self._checkpoint()
+            started = time.monotonic()
+            try:
+                moved = move(data)
+                if not moved:
+                    raise ConnectionResetError
+                data = data[moved:]
+            except TimeoutError:
+                pass
+            self._seconds_left -= time.monotonic() - started
+            if self._seconds_left < 0:
+                raise LimitExceeded(
+                    "SCRIPT_TIME_LIMIT",
+                    f"{place_of(self._code, self._dataset)}: the script ran for more than "
+                    f"{self._limits.script_seconds:g} seconds. Look for an endless loop, move work "
+                    f"into SQL, or raise {variable('script_seconds')}.",
+                )
+
+    def _failure(self, problem: str, row: str = "", dataset: str = "") -> PressrunError:
+        line, message = locate(self._code, problem)
+        place = _with_row(line, dataset or self._dataset, int(row) if row else None)
+        if message == "not enough memory":
+            return LimitExceeded(
+                "SCRIPT_MEMORY_LIMIT",
+                f"{place}: the script needs more than {self._limits.script_memory_bytes:,} bytes "
+                f"of memory. Keep less in tables, or raise {variable('script_memory_bytes')}.",
+            )
+        return FailedPrecondition(
+            "SCRIPT_FAILED", f"{place}: {message[:_LONGEST_ERROR].removesuffix('.')}."
+        )
+
+    def _ended(self) -> PressrunError:
+        status = self._process.wait()
+        if status == child.OUT_OF_MEMORY:
+            return self._failure("not enough memory")
+        place = place_of(self._code, self._dataset)
+        if -status in (signal.SIGKILL, signal.SIGTERM):
+            return Unavailable(
+                "SCRIPT_KILLED",
+                f"{place}: the script's process was ended from outside. "
+                "Check that the worker's machine has enough memory.",
+            )
+        return Internal("SCRIPT_CRASHED", f"{place}: Lua stopped with the status {status}.")
+
+
+@contextmanager
+def open_sandbox(
+    stage: str,
+    code: Code,
+    dataset: str | None,
+    *,
+    zone: ZoneInfo,
+    limits: ScriptSettings,
+    checkpoint: Callable[[], None],
+) -> Iterator[Sandbox]:
+    """Start `code` under the Lua module `stage`. Errors name `dataset`. Leaving kills it."""
+    check_syntax(code)
+    arguments = [Path(lupa.__file__).parents[1], str(limits.script_memory_bytes), str(os.getpid())]
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-I", "-S", child.__file__, *arguments],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                env=_environment(zone),
+                # Ctrl-C is for the worker, which then ends the script in its own time.
+                start_new_session=True,
+            )
+        try:
+            ours.settimeout(_POLL_SECONDS)
+            sandbox = Sandbox(code, dataset, process, ours, limits, checkpoint)
+            sandbox.send([stage.encode(), chunk_of(code)])
+            yield sandbox
+        finally:
+            process.kill()
+            process.wait()
+
+
+def place_of(code: Code, dataset: str | None, row: int | None = None) -> str:
+    """Where a failure lies that belongs to a script but to none of its lines."""
+    return _with_row(locate(code, "")[0], dataset, row)
+
+
+def _with_row(place: str, dataset: str | None, row: int | None) -> str:
+    if dataset is None:
+        return place
+    return f"{place}, row {row} of {dataset}" if row else f"{place}, dataset {dataset}"
+
+
+def _environment(zone: ZoneInfo) -> dict[str, str]:
+    # By path, so that the C library reads the same rules as zoneinfo, even with no system copy.
+    candidates = (Path(folder, zone.key) for folder in TZPATH)
+    rules = next((path for path in candidates if path.is_file()), None)
+    environment = {"TZ": f":{rules or files('tzdata.zoneinfo').joinpath(zone.key)}", "LC_ALL": "C"}
+    # Some builds of Python cannot start without this.
+    if libraries := os.environ.get("LD_LIBRARY_PATH"):
+        environment["LD_LIBRARY_PATH"] = libraries
+    return environment

@@ -1,0 +1,50 @@
+"""What all the scripts of a run share."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from pressrun.definition.model import Code, Value
+from pressrun.scripting.parameters import pack_values
+from pressrun.scripting.sandbox import Sandbox, open_sandbox
+from pressrun.scripting.settings import ScriptSettings
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """A script's `context`."""
+
+    run_id: str
+    principal: str
+    zone: ZoneInfo
+    due_time: datetime | None = None
+    """The occurrence that started the run, if a schedule did."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    parameters: Mapping[str, Value]
+    context: RunContext
+    scratch: Path
+    limits: ScriptSettings
+    checkpoint: Callable[[], None]
+
+    @contextmanager
+    def start(self, stage: str, code: Code, dataset: str | None = None) -> Iterator[Sandbox]:
+        """A sandbox whose script has its `parameters` and `context`."""
+        zone = self.context.zone
+        context = {
+            "run_id": self.context.run_id,
+            "principal": self.context.principal,
+            "zone": zone.key,
+            "due_time": self.context.due_time,
+        }
+        with open_sandbox(
+            stage, code, dataset, zone=zone, limits=self.limits, checkpoint=self.checkpoint
+        ) as sandbox:
+            sandbox.send(pack_values(self.parameters, zone))
+            sandbox.send(pack_values(context, zone))
+            yield sandbox
