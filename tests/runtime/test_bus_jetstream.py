@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from contextlib import suppress
 from urllib.parse import quote
 
 import nats
@@ -105,6 +106,20 @@ async def test_stream_deleted_under_a_waiting_fetch_is_set_up_again(server, conn
 
     with pytest.raises(Unavailable):
         await asyncio.wait_for(waiting, SOON)
+    assert await round_trip(bus) == b"ping"
+
+
+async def test_consumer_deleted_between_fetches_is_set_up_again(server, connect):
+    bus = await connect(server.url)
+    assert await round_trip(bus) == b"ping"
+    operator = await nats.connect(server.url)
+    await operator.jetstream().delete_consumer("PRESSRUN", "probe")
+    await operator.close()
+
+    # Some servers say that it is gone, and others say nothing.
+    with suppress(Unavailable):
+        await bus.consumer("probe", FOR_EVER).fetch(1, 0)
+
     assert await round_trip(bus) == b"ping"
 
 

@@ -29,6 +29,7 @@ _PUBLISHES_IN_FLIGHT = 256
 _SHORTEST_PULL_SECONDS = 0.01
 # "No messages" and "request timeout" both mean that the server has finished with a pull.
 _END_OF_PULL = ("404", "408")
+_END_OF_PULL_GRACE_SECONDS = 0.05
 
 
 class WorkStream:
@@ -61,10 +62,8 @@ class WorkStream:
     async def pull(self, queue: str, ack_seconds: float, limit: int, wait: float) -> list[Msg]:
         """Ask for messages until there are some, or `wait` seconds have passed."""
         deadline = time.monotonic() + wait
-        if self._ack_seconds.get(queue) != ack_seconds:
-            await self._call(self._jetstream.add_consumer(STREAM, _consumer(queue, ack_seconds)))
-            self._ack_seconds[queue] = ack_seconds
         while True:
+            await self._ensure_consumer(queue, ack_seconds)
             seconds = max(deadline - time.monotonic(), _SHORTEST_PULL_SECONDS)
             messages = await self._pull_once(queue, limit, seconds)
             if messages or time.monotonic() >= deadline:
@@ -98,6 +97,11 @@ class WorkStream:
             storage=api.StorageType.FILE,
         )
 
+    async def _ensure_consumer(self, queue: str, ack_seconds: float) -> None:
+        if self._ack_seconds.get(queue) != ack_seconds:
+            await self._call(self._jetstream.add_consumer(STREAM, _consumer(queue, ack_seconds)))
+            self._ack_seconds[queue] = ack_seconds
+
     async def _publish_one(self, message: Outgoing) -> None:
         # Under an id that it has seen, JetStream would drop a message republished on purpose.
         headers = {api.Header.MSG_ID.value: uuid.uuid4().hex}
@@ -113,6 +117,9 @@ class WorkStream:
             self._withdrawals.add(withdrawal)
             withdrawal.add_done_callback(self._withdrawals.discard)
             raise
+        if not pull.was_answered:
+            # Silence is also what a deleted consumer gives, so have the next pull create it.
+            self._ack_seconds.pop(queue, None)
         return pull.messages
 
     async def _withdraw(self, pull: "_Pull") -> None:
@@ -125,10 +132,10 @@ class WorkStream:
 
 
 class _Pull:
-    """One request for messages, which the server ends.
+    """One request for messages, which ends only once the server can send no more.
 
-    The client's own `fetch` keeps its own clock, so a message that is sent just as it gives up, or
-    after it is cancelled, is seen by nobody until the ack deadline.
+    The client's `fetch` just stops listening, so a message that is sent as it gives up, or after
+    it is cancelled, is seen by nobody until the ack deadline.
     """
 
     def __init__(self, client: Client, queue: str, limit: int) -> None:
@@ -140,13 +147,23 @@ class _Pull:
         self._ended = asyncio.Event()
         self._status: dict[str, str] = {}
 
+    @property
+    def was_answered(self) -> bool:
+        return self._ended.is_set()
+
     async def run(self, seconds: float) -> None:
         inbox = self._client.new_inbox()
         self._subscription = await self._client.subscribe(inbox, cb=self._receive)
         # With both `expires` and `no_wait`, the server waits for the first message only.
         request = {"batch": self._limit, "expires": int(seconds * 1e9), "no_wait": True}
         await self._client.publish(self._subject, json.dumps(request).encode(), reply=inbox)
-        await self._ended.wait()
+        try:
+            async with asyncio.timeout(seconds + _END_OF_PULL_GRACE_SECONDS):
+                await self._ended.wait()
+        except TimeoutError:
+            # NATS 2.9 drops a request without a word if a message arrives just as it expires.
+            await self.stop()
+            return
         await self._subscription.unsubscribe()
         if not self.messages and self._status.get(api.Header.STATUS) not in _END_OF_PULL:
             raise nats.errors.Error(self._status.get(api.Header.DESCRIPTION, "no such consumer"))
