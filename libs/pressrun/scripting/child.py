@@ -10,6 +10,9 @@ import resource
 import sys
 import time
 
+OUT_OF_MEMORY = 3
+"""The exit status when Lua has too little memory left even to report it."""
+
 # Gives the modules in lua/ a `require` of their own. They all bear one name in error messages.
 _START = b"""
 local folder = ...
@@ -56,9 +59,6 @@ def _main(lupa_folder: str, memory_bytes: int, parent: int) -> None:
     # Closing the Lua state would run the script's finalizers.
     os._exit(0)
 
-
-OUT_OF_MEMORY = 3
-"""The exit status when Lua has too little memory left even to report it."""
 
 if __name__ == "__main__":
     _main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

@@ -40,7 +40,7 @@ _LONGEST_ERROR = 1000
 
 
 class Sandbox:
-    """A running script. Waiting for it calls `checkpoint`, and counts against its time."""
+    """A running script. Waiting for it calls `checkpoint`, and enforces the limit on time."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Sandbox:
         self._channel = channel
         self._limits = limits
         self._checkpoint = checkpoint
-        self._seconds_left = limits.script_seconds
+        self._deadline = time.monotonic() + limits.script_seconds
 
     def send(self, message: Message) -> None:
         framed = [_SIZE.pack(len(message))]
@@ -91,7 +91,6 @@ class Sandbox:
     def _transfer(self, move: Callable[[memoryview], int], data: memoryview) -> None:
         while data:
             self._checkpoint()
-            started = time.monotonic()
             try:
                 moved = move(data)
                 if not moved:
@@ -99,8 +98,7 @@ class Sandbox:
                 data = data[moved:]
             except TimeoutError:
                 pass
-            self._seconds_left -= time.monotonic() - started
-            if self._seconds_left < 0:
+            if time.monotonic() > self._deadline:
                 raise LimitExceeded(
                     "SCRIPT_TIME_LIMIT",
                     f"{place_of(self._code, self._dataset)}: the script ran for more than "

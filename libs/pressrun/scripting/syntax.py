@@ -32,5 +32,6 @@ def chunk_of(code: Code) -> bytes:
 def locate(code: Code, problem: str) -> tuple[str, str]:
     """Split one of Lua's messages into the author's place and the rest."""
     if match := _POSITION.match(problem):
-        return f"{code.file}, line {match[1]}", match[2]
+        # An error that is caught and raised again holds its first position too.
+        return f"{code.file}, line {match[1]}", re.sub(r"\bscript:(\d+):", r"line \1:", match[2])
     return f"{code.file}, script at line {code.line}", problem

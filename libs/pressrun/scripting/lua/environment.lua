@@ -76,7 +76,9 @@ return function()
     end
   end
   globals.string.dump = nil
-  getmetatable("").__index = globals.string
+  -- Hidden, because a `__tostring` on it would let a script write the messages to the parent.
+  local strings = getmetatable("")
+  strings.__index, strings.__metatable = globals.string, "string"
 
   globals._G = globals
   globals.os = { clock = os.clock, date = os.date, difftime = os.difftime, time = os.time }
