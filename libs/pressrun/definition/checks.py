@@ -1,7 +1,6 @@
 """What publishing checks: all that can be known of a report without touching its data."""
 
 import re
-from zoneinfo import ZoneInfo
 
 from pressrun.definition.document import Element, read_document
 from pressrun.definition.layout.checks import check_layout
@@ -15,8 +14,9 @@ from pressrun.definition.sql_checks import check_sql
 from pressrun.runtime.errors import InvalidArgument
 from pressrun.scripting.syntax import check_syntax
 from pressrun.tables.formats import check_format
-from pressrun.tables.templates import Placeholder, fill, placeholders
+from pressrun.tables.templates import Placeholder, placeholders
 
+_BRACED = re.compile(r"\{\{|\{[^{}]*\}")
 _NOT_IN_FILE_NAMES = re.compile(r'[\\/:*?"<>|\x00-\x1f]')
 
 
@@ -50,8 +50,7 @@ def _check_output(output: Element, report: Report) -> None:
 def _check_filename(template: str, report: Report) -> None:
     for placeholder in placeholders(template):
         _check_placeholder(placeholder, report)
-    fixed_text = fill(template, lambda _: None, ZoneInfo("UTC"))
-    if unsafe := _NOT_IN_FILE_NAMES.search(fixed_text):
+    if unsafe := _NOT_IN_FILE_NAMES.search(_BRACED.sub("", template)):
         raise InvalidArgument(
             "BAD_FILENAME", f"A file's name cannot contain {quoted(unsafe[0])}. Remove it."
         )

@@ -91,7 +91,7 @@ def _tables_read(sql: str, report: Report) -> list[_Read]:
     return [
         _Read(table.name, table.this.meta.get("line", 1))
         for table in (tree.find_all(exp.Table) if tree else ())
-        if isinstance(table.this, exp.Identifier) and not table.db and not _names_step(table)
+        if isinstance(table.this, exp.Identifier) and _is_dataset(table)
     ]
 
 
@@ -103,6 +103,11 @@ def _datasets_mentioned(tokens: list[Token], report: Report) -> list[_Read]:
         if before.token_type in (TokenType.FROM, TokenType.JOIN)
         and token.text.casefold() in datasets
     ]
+
+
+def _is_dataset(table: exp.Table) -> bool:
+    # Other schemas are DuckDB's own, and `from orders, orders.items` reads a column.
+    return table.db.lower() == "main" if table.db else not _names_step(table)
 
 
 def _names_step(table: exp.Table) -> bool:
