@@ -1,0 +1,161 @@
+"""A chart's rows as categories and series."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pressrun.definition.layout.model import Chart
+from pressrun.runtime.errors import FailedPrecondition, LimitExceeded
+from pressrun.runtime.settings import variable
+from pressrun.tables.columns import Kind, is_numeric, kind_of
+from pressrun.tables.text import column_text
+from pressrun_renderer.pdf.colors import Color, palette
+from pressrun_renderer.pdf.document import Document
+from pressrun_renderer.pdf.numbers import decimals, number_texts, places_of, shown
+from pressrun_renderer.pdf.scope import Scope
+from pressrun_renderer.pdf.scripts import drawable
+from pressrun_renderer.pdf.table.content import BLANK
+
+_DATES = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
+_MIDNIGHT = re.compile(r"\d{4}-\d\d-(\d\d)( 00:00:00([+-].*)?)?")
+_LARGEST_EXPONENT = 100
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    color: Color
+    values: Sequence[Decimal | None]
+    """One for each category."""
+
+
+@dataclass(frozen=True)
+class ChartData:
+    categories: Sequence[str]
+    series: Sequence[Series]
+    is_sequence: bool
+    """The categories are dates or numbers, so that a reader can infer labels left out."""
+    times: Sequence[int] | None
+    """When each category is, if they are dates."""
+    pattern: str | None
+    zone: ZoneInfo
+
+    @property
+    def numbers(self) -> list[Decimal]:
+        return [value for series in self.series for value in series.values if value is not None]
+
+    def texts(self, values: Sequence[Decimal | None]) -> list[str]:
+        """Without a format, values keep all their places."""
+        pattern = self.pattern
+        if pattern is None:
+            places = {places_of(value) for value in values if value is not None} or {0}
+            fraction = ("0" * min(places)).ljust(max(places), "#")
+            pattern = f"#,##0.{fraction}".rstrip(".")
+        return number_texts(values, pattern, self.zone)
+
+    def part(self, start: int, end: int) -> "ChartData":
+        series = [replace(series, values=series.values[start:end]) for series in self.series]
+        return replace(self, categories=self.categories[start:end], series=series)
+
+
+def chart_data(chart: Chart, scope: Scope, document: Document) -> ChartData:
+    _check_size(scope.dataset(chart.dataset).row_count * len(chart.y), document)
+    rows = scope.load(chart.dataset, [chart.x, *chart.y, *filter(None, [chart.series])])
+    x, field = rows.column(chart.x), rows.schema.field(chart.x)
+    keys = column_text(x, field, scope.zone).to_pylist()
+    columns = [_plottable(rows, name, scope.zone) for name in chart.y]
+    names = [scope.text(name) for name in chart.names] or [drawable(name) for name in chart.y]
+    is_ordered = is_numeric(field) or kind_of(field) in (*_DATES, Kind.TIME)
+    if chart.series and len(rows):
+        firsts = _first_rows(keys, x if is_ordered and kind_of(field) is not Kind.NUMBER else None)
+        owners = column_text(rows[chart.series], rows.schema.field(chart.series), scope.zone)
+        by_owner = _pivot(chart, keys, owners.to_pylist(), columns[0])
+        _check_size(len(firsts) * len(by_owner), document)
+        x, keys = x.take(firsts), [keys[row] for row in firsts]
+        names = [drawable(owner or BLANK) for owner in by_owner]
+        columns = [[values.get(key) for key in keys] for values in by_owner.values()]
+
+    is_dated = kind_of(field) in _DATES
+    pattern = chart.x_format or (_date_pattern(keys) if is_dated else None)
+    colors = palette(document.theme.accent, len(names))
+    return ChartData(
+        categories=[text or BLANK for text in shown(x, field, pattern, scope.zone)],
+        series=[Series(*parts) for parts in zip(names, colors, columns, strict=True)],
+        # SQLite has no dates, so its 2027-01 and 2027-02 arrive as text.
+        is_sequence=is_ordered
+        or (all(k and k[0].isdigit() for k in keys) and keys == sorted(keys)),
+        times=_times(x) if is_dated and not x.null_count else None,
+        pattern=chart.format,
+        zone=scope.zone,
+    )
+
+
+def _check_size(points: int, document: Document) -> None:
+    if points > document.limits.max_pdf_chart_points:
+        raise LimitExceeded(
+            "TOO_MANY_CHART_POINTS",
+            f"The chart has {points:,} values, and the limit is "
+            f"{document.limits.max_pdf_chart_points:,}. Group the rows in a query, or raise "
+            f"{variable('max_pdf_chart_points')}.",
+        )
+
+
+def _plottable(rows: pa.Table, column: str, zone: ZoneInfo) -> list[Decimal | None]:
+    values = decimals(rows, column, zone, "A chart's y")
+    for row, value in enumerate(values, 1):
+        if value and not (value.is_finite() and value.adjusted() < _LARGEST_EXPONENT):
+            raise FailedPrecondition(
+                "NOT_A_NUMBER",
+                f"Column {column} is {value:.3g} in row {row}, which a chart cannot draw. "
+                "Make it NULL in the query.",
+            )
+    return values
+
+
+def _first_rows(keys: Sequence[str | None], sortable: pa.ChunkedArray | None) -> list[int]:
+    """A row for each category. A date that the first series lacks still takes its place."""
+    first: dict[str | None, int] = {}
+    for row, key in enumerate(keys):
+        first.setdefault(key, row)
+    rows = list(first.values())
+    if sortable is None:
+        return rows
+    ascending = sorted(rows, key=pc.rank(sortable).to_pylist().__getitem__)
+    return rows if rows == ascending[::-1] else ascending
+
+
+def _pivot(
+    chart: Chart,
+    keys: Sequence[str | None],
+    owners: Sequence[str | None],
+    values: Sequence[Decimal | None],
+) -> dict[str | None, dict[str | None, Decimal | None]]:
+    by_owner: dict[str | None, dict[str | None, Decimal | None]] = {}
+    for key, owner, value in zip(keys, owners, values, strict=True):
+        if key in by_owner.setdefault(owner, {}):
+            raise FailedPrecondition(
+                "AMBIGUOUS_VALUE",
+                f"Dataset {chart.dataset} has several rows with {chart.x} {key or BLANK} and "
+                f"{chart.series} {owner or BLANK}. Group by both columns in the query.",
+            )
+        by_owner[owner][key] = value
+    return by_owner
+
+
+def _date_pattern(keys: Sequence[str | None]) -> str | None:
+    """The shortest that loses nothing."""
+    days = [_MIDNIGHT.fullmatch(key) for key in keys if key]
+    if not all(days):
+        return None
+    is_monthly = len(days) > 1 and all(day and day[1] == "01" for day in days)
+    return "MMM yyyy" if is_monthly else "d MMM yyyy"
+
+
+def _times(x: pa.ChunkedArray) -> list[int] | None:
+    times: list[int] = x.cast(pa.int32() if pa.types.is_date32(x.type) else pa.int64()).to_pylist()
+    return times if times == sorted(set(times)) else None

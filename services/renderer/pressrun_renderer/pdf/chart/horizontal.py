@@ -1,0 +1,92 @@
+"""Horizontal bars: a line for each category, on as many pages as they need."""
+
+import math
+from collections.abc import Iterator
+from decimal import Decimal
+
+from pressrun.definition.layout.model import Align, Chart
+from pressrun_renderer.pdf.chart.bars import TIP_GAP, Plot, bar_marks, tips_of
+from pressrun_renderer.pdf.chart.data import ChartData
+from pressrun_renderer.pdf.chart.labels import Label, label_marks, uncrowded
+from pressrun_renderer.pdf.chart.scale import Scale, value_scale
+from pressrun_renderer.pdf.chart.upright import grid_lines
+from pressrun_renderer.pdf.colors import INK
+from pressrun_renderer.pdf.marks import Box, Mark
+from pressrun_renderer.pdf.theme import MM, Theme
+from pressrun_renderer.pdf.typeface import Style
+from pressrun_renderer.pdf.wrapping import does_not_fit, paragraph, widest_line
+
+_NAMES_SHARE = 0.38
+
+
+def horizontal_chart(
+    chart: Chart, data: ChartData, width: float, height: float | None, most: float, theme: Theme
+) -> Iterator[Box]:
+    """`most` is the height of a page. All parts share one scale."""
+    style, count = theme.axis, len(data.categories)
+    ink = style.colored(INK)
+    names_width = min(max(widest_line(name, ink) for name in data.categories), width * _NAMES_SHARE)
+    names = [paragraph(name, ink, names_width, Align.RIGHT) for name in data.categories]
+    scale, left, right = _across(chart, data, names_width + style.size * 0.8, width, style)
+
+    foot = style.size * 1.8
+    lanes = 1 if chart.stacked else len(data.series)
+    least = max(max(name.height for name in names) + 1, lanes * 3)
+    if height is None:
+        roomy = max(least + 4, style.size * (2.3 if lanes == 1 else 1.5 * lanes + 0.5))
+        squeezed = (most - foot) / count
+        band = min(roomy, squeezed) if squeezed >= least else roomy
+    elif (band := (height - foot) / count) < least:
+        missing = math.ceil((count * least + foot - height) / MM)
+        raise does_not_fit(
+            f"The chart's {count:,} categories need {missing} mm more than its height. "
+            "Raise or remove the height."
+        )
+
+    def along(value: Decimal) -> float:
+        return left + (right - left) * scale.share(value)
+
+    parts = 1 if height else math.ceil(count / max(1, int((most - foot) / band + 1e-6)))
+    each = math.ceil(count / parts)
+    for start in range(0, count, each):
+        part = data.part(start, start + each)
+        centers = [band * (index + 0.5) for index in range(len(part.categories))]
+        plot, depth = Plot(centers, band, along, upright=False), band * len(centers)
+        grid, zero = grid_lines(scale, plot, 0, depth)
+        ticks = [
+            Label(along(tick), depth + style.size * 1.1, label, style)
+            for tick, label in zip(scale.ticks, scale.labels, strict=True)
+        ]
+        marks: list[Mark] = [grid, *bar_marks(chart, part, plot, tips_of(chart, part), style), zero]
+        marks += label_marks(uncrowded(ticks))
+        own = zip(names[start : start + each], centers, strict=True)
+        marks += [name.at(0, center - name.height / 2) for name, center in own]
+        yield Box(depth + foot, marks)
+
+
+def _across(
+    chart: Chart, data: ChartData, start: float, width: float, style: Style
+) -> tuple[Scale, float, float]:
+    """The scale and its two ends, leaving room for the labels that reach past them."""
+    tips = tips_of(chart, data)
+    for intervals in range(6, 1, -1):
+        scale = value_scale(data, intervals, stacked=chart.stacked, from_zero=True)
+        left = max(start, style.width(scale.labels[0]) / 2)
+        right = width - style.width(scale.labels[-1]) / 2
+        for tip in tips:
+            reach, share = style.width(tip.text) + TIP_GAP, scale.share(tip.value)
+            if tip.value < 0:
+                left = max(left, (start + reach - share * width) / (1 - share))
+        for tip in tips:
+            reach, share = style.width(tip.text) + TIP_GAP, scale.share(tip.value)
+            if tip.value >= 0 and share:
+                right = min(right, left + (width - reach - left) / share)
+        spacing = (right - left) / (len(scale.ticks) - 1)
+        if spacing >= max(map(style.width, scale.labels)) + style.size * 1.5:
+            break
+    if right - left < style.size * 3:
+        raise does_not_fit(
+            "The chart's labels leave its bars no room. Give it more width, a shorter format, "
+            'or values="false".'
+        )
+    return scale, left, right

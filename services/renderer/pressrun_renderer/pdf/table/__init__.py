@@ -1,0 +1,1 @@
+"""Tables: their content and totals, their column widths, and their rows on pages."""

@@ -1,0 +1,151 @@
+"""A table as text: its columns, and its rows with group headings and totals among them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from pressrun.definition.layout.model import Align, Table, TableColumn
+from pressrun.definition.layout.places import at_line
+from pressrun.runtime.errors import PressrunError
+from pressrun.tables.columns import Kind, is_numeric, kind_of
+from pressrun.tables.text import column_text
+from pressrun_renderer.pdf.numbers import shown
+from pressrun_renderer.pdf.scope import Scope
+from pressrun_renderer.pdf.scripts import drawable
+from pressrun_renderer.pdf.table.totals import totals
+from pressrun_renderer.pdf.theme import MM
+
+BLANK = "(blank)"
+
+
+class Role(Enum):
+    HEADER = auto()
+    DATA = auto()
+    GROUP = auto()
+    SUBTOTAL = auto()
+    TOTAL = auto()
+
+
+class Row(NamedTuple):
+    role: Role
+    cells: Sequence[str]
+    label: str = ""
+    """Text that starts at the left and runs over empty cells."""
+    level: int = 0
+
+
+@dataclass(frozen=True)
+class Column:
+    line: int
+    name: str
+    label: str
+    align: Align
+    wraps: bool
+    """False for numbers, which would be misread if they were broken."""
+    is_text: bool
+    width: float | None
+    cells: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Content:
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+
+
+@dataclass(frozen=True)
+class _Group:
+    name: str
+    level: int
+    members: Sequence[int]
+    inner: Sequence["_Group"]
+
+    def walk(self) -> Iterator["_Group"]:
+        yield self
+        for group in self.inner:
+            yield from group.walk()
+
+
+def table_content(table: Table, scope: Scope) -> Content:
+    names = scope.dataset(table.dataset).schema.names
+    declared = table.columns or [
+        TableColumn(line=table.line, field=name)
+        for name in [name for name in names if name not in table.group_by] or names
+    ]
+    for column in declared:
+        with at_line(column.line):
+            scope.field(table.dataset, column.field)
+    data = scope.load(table.dataset, [column.field for column in declared] + [*table.group_by])
+    columns = [_column(column, data, scope) for column in declared]
+    if not len(data):
+        return Content(columns, [])
+
+    keys = [
+        column_text(data.column(name), data.schema.field(name), scope.zone).to_pylist()
+        for name in table.group_by
+    ]
+    whole = _grouped("", -1, range(len(data)), keys)
+    groups = list(whole.walk())
+    figures = []
+    for spec, column in zip(declared, columns, strict=True):
+        with at_line(spec.line):
+            if spec.total:
+                members = [group.members for group in groups]
+                figures.append(totals(spec, data, column.cells, members, scope.zone))
+            else:
+                figures.append([scope.text(spec.total_text)] + [""] * (len(groups) - 1))
+    feet = iter(zip(*figures, strict=True))
+    cells = list(zip(*(column.cells for column in columns), strict=True))
+    label = scope.text(table.total_label)
+    has_subtotals = any(column.total for column in declared)
+
+    def rows_of(group: _Group) -> Iterator[Row]:
+        foot = next(feet)
+        if group is not whole:
+            yield Row(Role.GROUP, [""] * len(columns), group.name, group.level)
+        for inner in group.inner:
+            yield from rows_of(inner)
+        if not group.inner:
+            yield from (Row(Role.DATA, cells[row]) for row in group.members)
+        if group is whole and (has_subtotals or any(foot)):
+            yield Row(Role.TOTAL, foot, label)
+        elif has_subtotals:
+            yield Row(Role.SUBTOTAL, foot, f"{label} · {group.name}", group.level)
+
+    return Content(columns, list(rows_of(whole)))
+
+
+def _column(column: TableColumn, data: pa.Table, scope: Scope) -> Column:
+    field = data.schema.field(column.field)
+    with at_line(column.line):
+        try:
+            cells = shown(data.column(field.name), field, column.format, scope.zone)
+        except PressrunError as error:
+            raise error.within(f"Column {field.name}") from None
+        return Column(
+            line=column.line,
+            name=field.name,
+            label=drawable(field.name) if column.label is None else scope.text(column.label),
+            align=column.align or (Align.RIGHT if is_numeric(field) else Align.LEFT),
+            wraps=not is_numeric(field),
+            is_text=kind_of(field) in (Kind.TEXT, Kind.BINARY),
+            width=column.width and column.width * MM,
+            cells=cells,
+        )
+
+
+def _grouped(
+    name: str, level: int, members: Sequence[int], keys: Sequence[Sequence[str | None]]
+) -> _Group:
+    """Gather rows by each key in turn, in the order in which the values first appear."""
+    by_value: dict[str | None, list[int]] = {}
+    for row in members if keys else ():
+        by_value.setdefault(keys[0][row], []).append(row)
+    inner = [
+        _grouped(drawable(value or BLANK), level + 1, rows, keys[1:])
+        for value, rows in by_value.items()
+    ]
+    return _Group(name, level, members, inner)
