@@ -69,7 +69,7 @@ class ScheduleDue(_message.Message):
     run_id: _builtins.str
     """Chosen by the scheduler, so that it knows the run without waiting for an answer."""
     request_key: _builtins.str
-    """Starts with "schedule/", which callers' keys may not."""
+    """Schedules' keys are apart from callers' keys."""
     schedule: _builtins.str
     report: _builtins.str
     version: _builtins.int
