@@ -28,14 +28,14 @@ EVERYTHING = """\
 <report name="sales" title="Sales in Łódź" description="All of
     it" timeZone="Europe/Warsaw" snapshotRetentionDays="7" outputRetentionDays="3650">
   <parameter name="from" type="DATE" label="First day" default="2027-01-01"/>
-  <parameter name="ids" type="INTEGER" list="true"><default>1</default><default>2</default></parameter>
-  <parameter name="note" type="STRING" required="false">
+  <parameter name="ids" type="INTEGER" list="true"><default>1</default><default>2</default>
+  </parameter><parameter name="note" type="STRING" required="false">
   </parameter>
   <source name="orders" connection="shop" key="region, id" order='"Placed, on" DESC, id'
           src="./sql\\orders.sql"/>
   <source name="customers" view="customers" order="name"/>
   <query name="largest">select * from orders where amount &gt; 5</query>
-  <transform dataset="largest" add="net:DECIMAL(12, 2), band:STRING" drop="a, b">return input</transform>
+  <transform dataset="largest" add="net:DECIMAL(12, 2), band:STRING" drop="a, b">go()</transform>
   <prepare>return input</prepare>
   <csv name="sales" dataset="orders" separator="tab" byteOrderMark="true" storage="FILE"
        folder="finance" filename="sales-{from}"><column field="id" label="No."/></csv>
@@ -56,7 +56,8 @@ def everything(xml=EVERYTHING, sql=ORDERS_SQL, encoding="utf-8"):
 def with_line_3(line, attributes="", **files):
     xml = (
         f'<report name="r" {attributes}>\n'
-        '<source name="orders" connection="shop">select 1</source><csv name="o" dataset="orders"/>\n'
+        '<source name="orders" connection="shop">select 1</source>'
+        '<csv name="o" dataset="orders"/>\n'
         f"{line}\n</report>"
     )
     return parse_report(Package({"report.xml": xml.encode(), **files}))
@@ -85,7 +86,7 @@ def test_every_element_and_attribute_reaches_the_model():
         AddedColumn("net", ParameterType.DECIMAL, 12, 2),
         AddedColumn("band", ParameterType.STRING),
     )
-    script = Code("return input", "report.xml", 11)
+    script = Code("go()", "report.xml", 11)
     assert report.transforms == (Transform("largest", script, added, ("a", "b")),)
     assert report.prepare == Code("return input", "report.xml", 12)
     csv = Csv("orders", (Column("id", "No."),), "\t", byte_order_mark=True)

@@ -1,25 +1,92 @@
 import sqlite3
 from contextlib import closing
 from datetime import date
+from decimal import Decimal
 from importlib.resources import files
+from zoneinfo import ZoneInfo
 
+import duckdb
+import pyarrow as pa
 import pytest
 
 from pressrun.definition.checks import check_report
 from pressrun.definition.package import Package, PackageLimits
+from pressrun.definition.parameters import bind_parameters
+from pressrun.definition.sql import bind
+from pressrun.runtime.errors import FailedPrecondition
+from pressrun.scripting.settings import ScriptSettings
+from pressrun.scripting.stages import RunContext, apply_scripts
+from pressrun.tables.dataset import MemoryDataset
 from pressrun_cli.samples.database import SAMPLE_CONNECTION, create_sample_database
+from pressrun_refresher.sources.connect import Sources
+from pressrun_refresher.sources.interface import Access
 
 TODAY = date(2028, 2, 29)
+DEMO = files("pressrun_cli.samples") / "monthly-review"
 STARTERS = files("pressrun_catalog") / "starters"
 STARTER_NAMES = ["aged-balance", "invoice", "plain-export", "sales-summary"]
 
 
 @pytest.fixture(scope="module")
-def database(tmp_path_factory):
+def path(tmp_path_factory):
     path = tmp_path_factory.mktemp("sample") / "sample.sqlite"
     create_sample_database(path, TODAY)
+    return path
+
+
+@pytest.fixture(scope="module")
+def database(path):
     with closing(sqlite3.connect(path)) as connection:
         yield connection
+
+
+@pytest.fixture
+def datasets_of(path, tmp_path):
+    """Take a report through its sources, queries and scripts, and give its datasets."""
+
+    async def run(folder, **given):
+        report = check_report(Package.from_folder(folder, PackageLimits()))
+        values = bind_parameters(report.parameters, given)
+        tables = {}
+        async with Sources().session(Access(f"sqlite:///{path}")) as session:
+            for source in report.sources:
+                batches = session.read(await session.prepare(source.sql, values))
+                tables[source.name] = pa.Table.from_batches([batch async for batch in batches])
+        with duckdb.connect() as engine:
+            for query in report.queries:
+                for name, table in tables.items():
+                    engine.register(name, table)
+                sql = bind(query.sql.text, "duckdb", values, lambda value: f"'{value}'")
+                tables[query.name] = engine.sql(sql).to_arrow_table()
+        result = apply_scripts(
+            report.transforms,
+            report.prepare,
+            {name: MemoryDataset(table) for name, table in tables.items()},
+            parameters=values,
+            context=RunContext("run", "tester", ZoneInfo("UTC")),
+            scratch=tmp_path,
+            limits=ScriptSettings(),
+            checkpoint=lambda: None,
+        )
+        return {
+            name: pa.Table.from_batches(dataset.batches(), dataset.schema)
+            for name, dataset in result.datasets.items()
+        }
+
+    return run
+
+
+def total(table, column):
+    return sum(value or 0 for value in table[column].to_pylist())
+
+
+def money(database, sql):
+    return Decimal(one(database, sql)) / 100
+
+
+def invoiced(database, first, last):
+    where = f"issued between '{first}' and '{last}'"
+    return money(database, f"select sum(net_cents) from invoices where {where}")
 
 
 def one(database, sql):
@@ -36,15 +103,53 @@ def test_a_starter_can_be_published_and_needs_no_parameter(name):
     assert "## Limits" in (STARTERS / name / "NOTES.md").read_text(encoding="utf-8")
 
 
-def test_the_demos_report_can_be_published_and_is_read_in_several_chunks(database):
-    folder = files("pressrun_cli.samples") / "monthly-review"
-    report = check_report(Package.from_folder(folder, PackageLimits()))
-    lines = report.sources[0]
-    month = {"from": "2028-01-01", "until": "2028-02-01"}
+async def test_the_demos_figures_agree_with_the_invoices(database, datasets_of):
+    found = await datasets_of(DEMO, **{"from": ["2028-01-01"], "until": ["2028-02-01"]})
 
-    assert [output.extension for output in report.outputs] == ["csv", "xlsx", "pdf"]
-    assert lines.key == ("id",)
-    assert len(database.execute(lines.sql.text, month).fetchall()) > 60_000
+    [totals] = found["totals"].to_pylist()
+    assert found["lines"].num_rows > 60_000
+    assert totals["revenue"] == invoiced(database, "2028-01-01", "2028-01-31")
+    assert totals["prior_revenue"] == invoiced(database, "2027-12-01", "2027-12-31")
+    assert totals["year_before"] == invoiced(database, "2027-01-01", "2027-01-31")
+    assert totals["margin"] == round(totals["profit"] / totals["revenue"], 4)
+    for part in ("by_region", "by_category", "by_product", "by_customer"):
+        assert total(found[part], "revenue") == totals["revenue"]
+    assert total(found["trend"], "revenue") == invoiced(database, "2027-02-01", "2028-01-31")
+    assert total(found["trend"], "year_before") == invoiced(database, "2026-02-01", "2027-01-31")
+
+
+async def test_the_sales_summary_covers_the_last_twelve_whole_months(database, datasets_of):
+    found = await datasets_of(STARTERS / "sales-summary")
+
+    assert found["by_month"].num_rows == 12
+    assert total(found["by_region"], "revenue") == invoiced(database, "2027-02-01", "2028-01-31")
+
+
+async def test_the_aged_balance_is_that_of_its_day(database, datasets_of):
+    found = await datasets_of(STARTERS / "aged-balance", on=["2027-06-30"])
+
+    billed = money(database, "select sum(total_cents) from invoices where issued <= '2027-06-30'")
+    paid = money(database, "select sum(amount_cents) from payments where paid <= '2027-06-30'")
+    bands = ("not_due", "days_1_30", "days_31_60", "days_61_90", "over_90")
+    by_band = [total(found["customers"], band) for band in bands]
+    assert by_band == found["ages"]["balance"].to_pylist()
+    assert sum(by_band) == billed - paid
+
+
+async def test_an_invoice_adds_up_and_an_unknown_one_fails(database, datasets_of):
+    found = await datasets_of(STARTERS / "invoice", number=["INV-10042"])
+
+    net = money(database, "select net_cents from invoices where number = 'INV-10042'")
+    assert found["invoice"]["net"].to_pylist() == [net]
+    assert total(found["lines"], "amount") == net
+    with pytest.raises(FailedPrecondition, match="There is no invoice INV-1"):
+        await datasets_of(STARTERS / "invoice", number=["INV-1"])
+
+
+async def test_the_plain_export_holds_every_line(database, datasets_of):
+    found = await datasets_of(STARTERS / "plain-export")
+
+    assert found["lines"].num_rows == one(database, "select count(*) from invoice_lines")
 
 
 def test_the_books_add_up(database):

@@ -33,7 +33,7 @@ def read_code(element: Element, files: Mapping[str, bytes], language: str) -> Co
     """An element's SQL or Lua, from its text or from the file that it names."""
     inline, path = element.text or "", element.get("src")
     if path and inline:
-        message = f"<{element.tag}> has both src and {language} of its own. Remove one of them."
+        message = f"<{element.tag!s}> has both src and {language} of its own. Remove one of them."
         raise problem(element.sourceline, "BAD_REPORT", message)
     if path:
         text, file, first_line = _decode(path, files[path]), path, 1
@@ -42,7 +42,7 @@ def read_code(element: Element, files: Mapping[str, bytes], language: str) -> Co
         text, file, first_line = inline, REPORT_FILE, element.sourceline or 1
     if not text.strip():
         remedy = f"Write it in {path}." if path else 'Write it inside, or name a file in src="...".'
-        message = f"<{element.tag}> has no {language}. {remedy}"
+        message = f"<{element.tag!s}> has no {language}. {remedy}"
         raise problem(element.sourceline, "BAD_REPORT", message)
     blank_lines = text[: len(text) - len(text.lstrip())].count("\n")
     return Code(text.strip(), file, first_line + blank_lines)

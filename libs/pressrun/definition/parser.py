@@ -69,7 +69,7 @@ def _check_dataset_references(root: Element) -> None:
         name = element.get("dataset")
         if name is not None and name not in known:
             remedy = suggestion(name, known, "Add a <source> or <query> with that name.")
-            message = f"<{element.tag}> reads the unknown dataset {quoted(name)}. {remedy}"
+            message = f"<{element.tag!s}> reads the unknown dataset {quoted(name)}. {remedy}"
             raise problem(element.sourceline, "UNKNOWN_DATASET", message)
 
 

@@ -21,7 +21,9 @@ _VALIDATING = threading.Lock()
 
 def validate(root: Element) -> None:
     if root.tag != "report":
-        message = f"The outermost element is <{root.tag}>. It must be <report>, with no namespace."
+        message = (
+            f"The outermost element is <{root.tag!s}>. It must be <report>, with no namespace."
+        )
         raise problem(root.sourceline, "BAD_REPORT", message)
     with _VALIDATING:
         validator = _validator()
@@ -47,18 +49,18 @@ def _explain(element: Element, finding: str) -> str:
         return _explain_stray(element)
     if "Element content is not allowed" in fact:
         return (
-            f"<{element.tag}> cannot contain <{element[0].tag}>, or any other element. Move it "
+            f"<{element.tag!s}> cannot contain <{element[0].tag!s}>, or any other element. Move it "
             "out or, if it is meant as text, wrap the text in <![CDATA[ ... ]]>."
         )
     if "Character content" in fact:
         text = "".join([element.text or "", *(child.tail or "" for child in element)]).strip()
-        return f"<{element.tag}> cannot contain the text {quoted(text)}. Remove it."
+        return f"<{element.tag!s}> cannot contain the text {quoted(text)}. Remove it."
     if missing := re.match(r"The attribute '(\w+)' is required", fact):
-        return f'<{element.tag}> needs the attribute {missing[1]}="...". Add it.'
+        return f'<{element.tag!s}> needs the attribute {missing[1]}="...". Add it.'
     if "Missing child" in fact:
         children = ", ".join(f"<{name}>" for name in _members(_declaration(element), "element"))
-        return f"<{element.tag}> is incomplete. Add what it holds: {children}."
-    return f"<{element.tag}>: {fact}"
+        return f"<{element.tag!s}> is incomplete. Add what it holds: {children}."
+    return f"<{element.tag!s}>: {fact}"
 
 
 def _explain_stray(element: Element) -> str:
@@ -66,19 +68,23 @@ def _explain_stray(element: Element) -> str:
     allowed = _members(_declaration(parent), "element")
     if element.tag in allowed:
         return (
-            f"<{element.tag}> is repeated or out of order in <{parent.tag}>. Move or remove it; "
+            f"<{element.tag!s}> is repeated or out of order in <{parent.tag!s}>. Move or remove it; "
             f"the order is {', '.join(allowed)}."
         )
     remedy = suggestion(str(element.tag), allowed, "Remove it.")
-    return f"<{parent.tag}> cannot contain <{element.tag}>. {remedy}"
+    return f"<{parent.tag!s}> cannot contain <{element.tag!s}>. {remedy}"
 
 
 def _explain_attribute(element: Element, name: str) -> str:
     allowed = _members(_declaration(element), "attribute")
     if name not in allowed:
-        return f"<{element.tag}> has no attribute {name}. {suggestion(name, allowed, 'Remove it.')}"
+        return (
+            f"<{element.tag!s}> has no attribute {name}. {suggestion(name, allowed, 'Remove it.')}"
+        )
     value = element.get(name, "")
-    return f"{name}={quoted(value)} is not valid on <{element.tag}>. {_hint(allowed[name], value)}"
+    return (
+        f"{name}={quoted(value)} is not valid on <{element.tag!s}>. {_hint(allowed[name], value)}"
+    )
 
 
 def _hint(attribute: Element, value: str) -> str:

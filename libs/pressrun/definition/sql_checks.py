@@ -7,7 +7,7 @@ from itertools import pairwise
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import SqlglotError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from pressrun.definition.model import Code, Query, Report, SqlSource
 from pressrun.definition.problems import located, place, quoted, suggestion

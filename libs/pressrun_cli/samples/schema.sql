@@ -50,7 +50,6 @@ create table payments (
     amount_cents integer not null
 );
 
-create index invoices_by_date on invoices (issued);
 create index invoices_by_customer on invoices (customer_id);
 create index lines_by_invoice on invoice_lines (invoice_id);
 create index payments_by_invoice on payments (invoice_id);

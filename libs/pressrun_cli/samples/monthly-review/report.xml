@@ -3,7 +3,8 @@
   <parameter name="from" type="DATE" label="First day"/>
   <parameter name="until" type="DATE" label="Day after the last"/>
 
-  <!-- Two years of invoice lines. The key lets workers read them in chunks. -->
+  <!-- Two years of invoice lines. Where a database can share one snapshot between workers, as
+       PostgreSQL can, they read the lines in ranges of the key. -->
   <source name="lines" connection="sample" key="id">
     <![CDATA[
     select l.id, l.invoice_id, i.issued, i.customer_id, l.product_id,
