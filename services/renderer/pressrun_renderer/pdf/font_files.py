@@ -25,7 +25,8 @@ _BUILT_IN = {
     (False, True): ("figit", "notosit"),
     (True, True): ("figbi", "notosbi"),
 }
-_SYMBOLS = ()
+_SYMBOLS = "cascadia"
+"""The last resort, for ticks, arrows and shapes."""
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _STANDARD_GLYPH_NAMES = 258
 
@@ -62,8 +63,7 @@ def _candidates(bold: bool, italic: bool, folders: tuple[Path, ...]) -> Iterator
         for path in sorted(paths, key=unlike):
             if font := _from_file(path):
                 yield font
-    for name in _SYMBOLS:
-        yield _built_in(name)
+    yield _built_in(_SYMBOLS)
 
 
 @cache

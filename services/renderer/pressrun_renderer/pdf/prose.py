@@ -5,7 +5,7 @@ from dataclasses import replace
 from pressrun.definition.layout.model import Align, Details, Heading, Text, TextStyle
 from pressrun.definition.layout.places import at_line
 from pressrun.tables.templates import fill
-from pressrun_renderer.pdf.colors import HAIRLINE, MUTED
+from pressrun_renderer.pdf.colors import MUTED
 from pressrun_renderer.pdf.flow import Flow
 from pressrun_renderer.pdf.marks import Bookmark, Box, Mark, Shape, Texts, rectangle, rules
 from pressrun_renderer.pdf.scope import Scope
@@ -89,7 +89,8 @@ def notice(text: str, width: float, theme: Theme) -> Box:
     padding = theme.size * 1.3
     words = paragraph(text, theme.cell.colored(MUTED), width, Align.CENTER)
     height = words.height + 2 * padding
-    return Box(height, [words.at(0, padding), rules(width, [height], HAIRLINE)])
+    panel = Shape([rectangle(0, 0.5, width, height)], fill=theme.panel.tint(0.7))
+    return Box(height, [panel, words.at(0, padding)])
 
 
 def _runs(text: Text, style: Style, scope: Scope, theme: Theme) -> list[Run]:

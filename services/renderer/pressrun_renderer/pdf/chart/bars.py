@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from pressrun.definition.layout.model import Chart
 from pressrun_renderer.pdf.chart.data import ChartData
-from pressrun_renderer.pdf.chart.labels import Label, label_marks
+from pressrun_renderer.pdf.chart.labels import Label, backing, label_marks
 from pressrun_renderer.pdf.chart.scale import stacks
 from pressrun_renderer.pdf.colors import INK, legible_on
 from pressrun_renderer.pdf.marks import Mark, Point, Shape
@@ -106,4 +106,4 @@ def bar_marks(
         outwards = 1 if (tip.value < 0) == plot.upright else -1
         along = plot.along(tip.value) + outwards * (TIP_GAP + plot.extent(tip.text, ink)[1] / 2)
         labels.append(Label(*plot.point(middle(tip.category, tip.lane), along), tip.text, ink))
-    return [*marks, *label_marks(labels)]
+    return [backing(labels), *marks, *label_marks(labels)]

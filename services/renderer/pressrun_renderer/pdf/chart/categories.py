@@ -34,13 +34,8 @@ def category_axis(
     band, centers = _places(data, left, width, is_line)
     nearest = min((b - a for a, b in pairwise(centers)), default=band)
     room = min(band, nearest) - style.size * 0.6
-    for own in (style, style.sized(max(SMALLEST_SIZE, style.size * 0.9))):
-        if all(widest_word(name, own) <= room for name in names):
-            boxes = [paragraph(name, own, room, Align.CENTER) for name in names]
-            height = max(box.height for box in boxes)
-            if height <= (_MOST_LINES + 0.5) * own.leading or room > _SLANTED_EMS * own.size:
-                marks = [box.at(x - room / 2, 0) for box, x in zip(boxes, centers, strict=True)]
-                return CategoryAxis(left, band, centers, Box(height, marks))
+    if level := _level(data, centers, room, style):
+        return CategoryAxis(left, band, centers, level)
     if not data.is_sequence:
         if slanted := _slanted(data, left, width, style, is_line):
             return slanted
@@ -50,6 +45,24 @@ def category_axis(
                 'Use kind="horizontal-bar", or show fewer.'
             )
     return CategoryAxis(left, band, centers, _at_intervals(names, centers, width, style))
+
+
+def _level(data: ChartData, centers: Sequence[float], room: float, normal: Style) -> Box | None:
+    """Every label below its own category, if they can all be read there."""
+    names = data.categories
+    for style in (normal, normal.sized(max(SMALLEST_SIZE, normal.size * 0.9))):
+        word = max(widest_word(name, style) for name in names)
+        if word > room:
+            continue
+        # If one month's year goes on a second line, they all do.
+        wraps_alike = data.is_sequence and any(widest_line(name, style) > room for name in names)
+        width = word if wraps_alike else room
+        boxes = [paragraph(name, style, width, Align.CENTER) for name in names]
+        height = max(box.height for box in boxes)
+        if height <= (_MOST_LINES + 0.5) * style.leading or room > _SLANTED_EMS * style.size:
+            marks = [box.at(x - width / 2, 0) for box, x in zip(boxes, centers, strict=True)]
+            return Box(height, marks)
+    return None
 
 
 def _places(data: ChartData, left: float, right: float, is_line: bool) -> tuple[float, list[float]]:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pressrun_renderer.pdf.marks import Texts
+from pressrun_renderer.pdf.colors import WHITE
+from pressrun_renderer.pdf.marks import Shape, Texts, rectangle
 from pressrun_renderer.pdf.typeface import Style
 
 
@@ -34,6 +35,15 @@ def uncrowded(labels: Iterable[Label]) -> list[Label]:
         if not any(label.touches(other) for other in reversed(kept)):
             kept.append(label)
     return kept
+
+
+def backing(labels: Sequence[Label]) -> Shape:
+    """Clears the grid lines behind labels."""
+    areas = [
+        rectangle(at.x - at.width / 2 - 1, at.y - at.style.size / 2, at.width + 2, at.style.size)
+        for at in labels
+    ]
+    return Shape(areas, fill=WHITE)
 
 
 def label_marks(labels: Sequence[Label]) -> list[Texts]:

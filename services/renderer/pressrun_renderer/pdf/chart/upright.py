@@ -22,7 +22,8 @@ def upright_chart(
     """Without a `height`, the chart grows by what its labels need."""
     style, is_bar = theme.axis, chart.kind is ChartKind.BAR
     tips = tips_of(chart, data) if is_bar else []
-    top = style.size * 1.7 if tips or chart.values else style.size * 0.6
+    # The same room above every kind, so that charts side by side line up.
+    top = style.size * 1.5
     below = style.size * 0.6 + (TIP_GAP + style.size if any(t.value < 0 for t in tips) else 0)
 
     # The labels' depth decides how many ticks fit, whose width decides the room for the labels.

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from pressrun.definition.layout.model import Align
@@ -110,7 +111,7 @@ class Typesetter:
     def _ruling(self, strips: Sequence[Strip], edges: Sequence[float]) -> list[Mark]:
         width = self._grid.width
         panels, light, medium, strong = [], [], [], []
-        for strip, top, bottom in zip(strips, edges, edges[1:], strict=False):
+        for strip, (top, bottom) in zip(strips, pairwise(edges), strict=True):
             role = strip.row.role
             if role is Role.TOTAL or (role is Role.GROUP and strip.row.level == 0):
                 panels.append(rectangle(0, top, width, bottom - top))
@@ -118,8 +119,15 @@ class Typesetter:
                 (strong if role is Role.HEADER else light).append(bottom)
             if role in (Role.SUBTOTAL, Role.TOTAL):
                 (strong if role is Role.TOTAL else medium).append(top)
+        dividers = [
+            [(slot.x - self._grid.padding, top), (slot.x - self._grid.padding, bottom)]
+            for strip, (top, bottom) in zip(strips, pairwise(edges), strict=True)
+            if self._grid.is_tight and not strip.label
+            for slot in self._grid.slots[1:]
+        ]
         return [
             Shape(panels, fill=self._theme.panel),
+            Shape(dividers, stroke=HAIRLINE, weight=0.4),
             rules(width, light, HAIRLINE, 0.4),
             rules(width, medium, AXIS),
             rules(width, strong, self._theme.accent_ink, 0.8),

@@ -40,12 +40,18 @@ class Grid:
     width: float
     slots: Sequence[Slot]
 
+    @property
+    def is_tight(self) -> bool:
+        """The columns are too close to be told apart without lines between them."""
+        return self.padding < self.size * _TIGHT_PADDING * 1.1
+
 
 @dataclass(frozen=True)
 class _Need:
     """Widths in ems, from the least that can be drawn to the most that is of use."""
 
     least: float
+    whole_values: float
     whole_words: float
     comfortable: float
     cells: float
@@ -63,12 +69,10 @@ def plan_grid(content: Content, width: float, theme: Theme) -> Grid:
     ]
     free = [i for i, column in enumerate(columns) if not column.width]
     spare = width - sum(widths) - 2 * padding * len(columns)
-    for wanted in (
-        [n.whole_words for n in needs],
-        [n.cells for n in needs],
-        [n.most for n in needs],
+    for step in zip(
+        *((n.whole_values, n.whole_words, n.cells, n.most) for n in needs), strict=True
     ):
-        spare = _widen(widths, {i: wanted[i] * size for i in free}, spare)
+        spare = _widen(widths, {i: step[i] * size for i in free}, spare)
 
     x, slots = 0.0, []
     for i, column in enumerate(columns):
@@ -107,6 +111,7 @@ def _need(column: Column, feet: Sequence[str], theme: Theme) -> _Need:
     title_word = min(title_word, _LONGEST_WHOLE_WORD)
     return _Need(
         least=max(least, min(title_word, _NARROWEST_TEXT * 0.6)),
+        whole_values=max(word, min(title_word, _NARROWEST_TEXT)),
         whole_words=max(word, title_word),
         comfortable=max(comfortable, title_word),
         cells=cells,
@@ -126,6 +131,7 @@ def _size(
     plans = (
         ([need.comfortable for need in needs], _PADDING, max(smallest, normal * 0.85)),
         ([need.whole_words for need in needs], _PADDING * 0.7, smallest),
+        ([need.whole_values for need in needs], _TIGHT_PADDING, smallest),
         ([need.least for need in needs], _TIGHT_PADDING, smallest),
     )
     for floors, padding, lowest in plans:
