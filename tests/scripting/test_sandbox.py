@@ -214,3 +214,7 @@ def test_two_threads_do_not_disturb_each_other(lua):
 def test_without_scripts_no_process_starts(lua, monkeypatch):
     monkeypatch.delattr(subprocess, "Popen")
     assert lua.read(lua.apply([], None, sales=ONE_ROW).datasets["sales"]).to_pydict() == ONE_ROW
+
+
+def test_the_metatables_of_strings_and_decimals_are_hidden(lua):
+    assert lua.evaluate("getmetatable('')", "getmetatable(decimal(1))") == ["string", "decimal"]

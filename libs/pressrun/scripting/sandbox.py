@@ -145,7 +145,8 @@ def open_sandbox(
 ) -> Iterator[Sandbox]:
     """Start `code` under the Lua module `stage`. Errors name `dataset`. Leaving kills it."""
     check_syntax(code)
-    arguments = [Path(lupa.__file__).parents[1], str(limits.script_memory_bytes), str(os.getpid())]
+    lupa_folder = str(Path(lupa.__file__).parents[1])
+    arguments = [lupa_folder, str(limits.script_memory_bytes), str(os.getpid())]
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:

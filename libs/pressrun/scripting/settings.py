@@ -9,10 +9,10 @@ class ScriptSettings(SettingsGroup):
     """What a report's scripts may use."""
 
     script_seconds: PositiveFloat = 60
-    """How long each Lua script may run in all, over every row that it is given."""
+    """How long each Lua script may take, from its start to its last row."""
     script_memory_bytes: PositiveInt = 512 * 2**20
     """The memory that a Lua script may hold, the rows that it is given included."""
     max_prepare_cells: PositiveInt = 2_000_000
     """The values (rows times columns) that `<prepare>` may load, over the datasets that it uses."""
     max_script_columns: PositiveInt = 1000
-    """The columns that a Lua script may add to one dataset."""
+    """The undeclared columns that a Lua script may add to one dataset."""

@@ -50,16 +50,16 @@ end
 
 -- Whether the script left every value alone, which is the fate of most columns.
 local function is_untouched(values, originals, origins, count)
-  local sample = select(2, next(originals))
-  local is_number, is_decimal = type(sample) == "number", type(sample) == "table"
+  local _, sample = next(originals)
+  local kind, is_decimal = number_type(sample), type(sample) == "table"
   for i = 1, count do
     local value, original = values[i], originals[origins[i]]
-    -- `==` is quicker than a call, but holds 2 and 2.0 equal, and 1.5 and 1.50.
+    -- `==` is quicker than a call, but holds 1.5 and 1.50 equal, and 2 and 2.0.
     if is_decimal then
       if not rawequal(value, original) then
         return false
       end
-    elseif value ~= original or is_number and number_type(value) ~= number_type(original) then
+    elseif value ~= original or kind and value and number_type(value) ~= kind then
       return false
     end
   end
@@ -67,7 +67,9 @@ local function is_untouched(values, originals, origins, count)
 end
 
 local function is_same(value, original)
-  return rawequal(value, original) and number_type(value) == number_type(original)
+  return value == original
+    and rawequal(value, original)
+    and number_type(value) == number_type(original)
 end
 
 local function append_strings(parts, strings)

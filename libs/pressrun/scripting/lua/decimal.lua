@@ -4,7 +4,7 @@ local integers = require("integers")
 
 local format, match, rep, sub = string.format, string.match, string.rep, string.sub
 local max, number_type, tointeger = math.max, math.type, math.tointeger
-local metatable_of = debug.getmetatable
+local metatable_of, setmetatable, type = debug.getmetatable, setmetatable, type
 local add, multiply, negate, sign = integers.add, integers.multiply, integers.negate, integers.sign
 local divide_half_up, TEN = integers.divide_half_up, integers.powers_of_ten
 
@@ -41,10 +41,10 @@ end
 local function parts(value)
   if metatable_of(value) == Decimal then
     return value[1], value[2]
-  elseif type(value) == "string" then
-    return parse(value)
   elseif number_type(value) == "integer" then
     return integers.from_lua(value), 0
+  elseif type(value) == "string" then
+    return parse(value)
   elseif number_type(value) == "float" then
     fail(
       'a decimal cannot be mixed with the float %s, which is not exact. Write decimal("%s"), '
@@ -91,8 +91,17 @@ local function whole_number(value, purpose)
   return whole
 end
 
+-- By scale, the format of a decimal whose units are a positive Lua integer: the everyday case.
+local FORMATS = {}
+for scale = 1, 17 do
+  FORMATS[scale] = "%d.%0" .. scale .. "d"
+end
+
 local function text_of(value)
   local units, scale = value[1], value[2]
+  if FORMATS[scale] and type(units) == "number" and units >= 0 then
+    return format(FORMATS[scale], units // TEN[scale], units % TEN[scale])
+  end
   local digits, minus = integers.digits(units), sign(units) < 0 and "-" or ""
   if scale == 0 then
     return minus .. digits

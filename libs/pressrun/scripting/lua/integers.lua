@@ -5,7 +5,7 @@
 
 local format, rep, sub = string.format, string.rep, string.sub
 local concat, insert, move = table.concat, table.insert, table.move
-local floor, max = math.floor, math.max
+local floor, max, type = math.floor, math.max, type
 
 local BASE = 1000000000
 local SMALL = BASE * BASE
