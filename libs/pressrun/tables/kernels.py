@@ -8,7 +8,9 @@ import pyarrow.compute as pc
 
 def concat(*parts: pa.Array | str) -> pa.StringArray:
     """Each row's parts, end to end. NULL where any part is NULL."""
-    return pc.binary_join_element_wise(*parts, "")
+    # Left to guess a constant's type, Arrow takes longer than it does to join a few hundred rows.
+    typed = (pa.scalar(p, pa.string()) if isinstance(p, str) else p for p in (*parts, ""))
+    return pc.binary_join_element_wise(*typed)
 
 
 def cut(text: pa.StringArray, start: int, stop: int = 2**31 - 1) -> pa.StringArray:

@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -126,9 +128,9 @@ class NumberPattern:
             zero = _is_zero(text).fill_null(False)
             negative = pc.and_not(pc.and_kleene(left, pc.starts_with(text, "-")), zero)
             for section, rows in zip(self.sections[1:], (negative, zero), strict=False):
-                shown = patch(shown, rows, lambda marked, s=section: s.apply(marked, signed=False))
+                shown = patch(shown, rows, partial(section.apply, signed=False))
                 left = pc.and_not(left, rows)
-        return patch(shown, left, lambda marked: self.sections[0].apply(marked, signed=True))
+        return patch(shown, left, partial(self.sections[0].apply, signed=True))
 
 
 def parse_number_pattern(pattern: str, tokens: list[Token]) -> NumberPattern:
@@ -147,12 +149,13 @@ def parse_number_pattern(pattern: str, tokens: list[Token]) -> NumberPattern:
 
 
 def _parse_section(pattern: str, tokens: list[Token]) -> _Section:
-    for token in tokens:
-        if token.is_letters or token.is_one_of("[]_*?@123456789"):
+    for unknown, run in groupby(tokens, key=_needs_quotes):
+        if unknown:
+            word = _text(list(run))
             raise bad_pattern(
                 pattern,
-                f"{token.text} has no meaning in a number format, such as #,##0.00. "
-                f'To print it, quote it: "{token.text}"',
+                f"{word} has no meaning in a number format, such as #,##0.00. "
+                f'To print it, quote it: "{word}"',
             )
     places = [index for index, token in enumerate(tokens) if token.is_one_of("0#")]
     if not places:
@@ -189,6 +192,11 @@ def _parse_section(pattern: str, tokens: list[Token]) -> _Section:
     shown = found[0] if fraction else pointless
     excel, excel_whole = (_excel(before) + code + _excel(after) for code in (shown, pointless))
     return _Section(_text(before), digits, _text(after), excel, excel_whole)
+
+
+def _needs_quotes(token: Token) -> bool:
+    """Spreadsheets give these meanings that are not offered here."""
+    return token.is_letters or token.is_one_of("[]_*?@123456789")
 
 
 def _text(tokens: list[Token]) -> str:

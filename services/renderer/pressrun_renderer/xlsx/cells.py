@@ -1,7 +1,8 @@
 """A column's values as the XML of cells. Cells carry no address: each follows the one before."""
 
+import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Protocol
 from zoneinfo import ZoneInfo
@@ -26,6 +27,9 @@ from pressrun_renderer.xlsx.strings import first_too_long, string_content
 
 Parts = list[pa.StringArray | str]
 
+WIDEST_COLUMN = 60
+"""In characters, unless the author gives a width."""
+
 _DIGITS = 15
 _MOST_PLACES = 30
 _DATE_PATTERNS = {
@@ -47,6 +51,8 @@ class Cells:
     """End to end, each row's cell. What they give for a NULL is not used."""
     width: int
     """Characters needed to show the widest."""
+    lines: pa.Int64Array | None = None
+    """The lines that each cell takes, if any has a line break."""
 
 
 class CellTooLongError(Exception):
@@ -56,6 +62,8 @@ class CellTooLongError(Exception):
 
 
 class CellWriter(Protocol):
+    aligns_right: bool
+
     def cells(self, array: pa.Array) -> Cells: ...
 
 
@@ -64,7 +72,7 @@ def cell_writer(
 ) -> CellWriter:
     kind = kind_of(column.field)
     if kind is Kind.BOOLEAN:
-        return _Booleans()
+        return _Booleans(skeleton)
     if is_numeric(column.field):
         return _Numbers(column, skeleton, zone)
     if typed_dates and kind in _DATE_PATTERNS:
@@ -92,11 +100,20 @@ def _longest(text: pa.StringArray) -> int:
 
 
 class _Booleans:
+    aligns_right = False
+
+    def __init__(self, skeleton: Skeleton) -> None:
+        # Without a format, LibreOffice may print 1 and 0.
+        self._style = style_attribute(skeleton.style('"TRUE";"TRUE";"FALSE"', Alignment("left")))
+
     def cells(self, array: pa.Array) -> Cells:
-        return Cells(['<c t="b"><v>', pc.if_else(array, "1", "0"), "</v></c>"], len("FALSE"))
+        value = pc.if_else(array, "1", "0")
+        return Cells(["<c", self._style, ' t="b"><v>', value, "</v></c>"], len("FALSE"))
 
 
 class _Texts:
+    aligns_right = False
+
     def __init__(self, column: ShownColumn, skeleton: Skeleton, zone: ZoneInfo) -> None:
         self._column = column
         self._zone = zone
@@ -107,11 +124,17 @@ class _Texts:
         if not holds_any(text, b"\n"):
             return string_cells(text, "")
         # Excel shows a line break only in a cell that wraps.
-        return string_cells(text, pc.if_else(pc.match_substring(text, "\n"), self._wrapped, ""))
+        breaks = pc.count_substring(text, "\n")
+        wraps = pc.greater(breaks, 0)
+        overflows = pc.divide(pc.utf8_length(text), math.ceil(self._column.width or WIDEST_COLUMN))
+        lines = pc.add(pc.if_else(wraps, pc.add(breaks, overflows), 0), 1)
+        return replace(string_cells(text, pc.if_else(wraps, self._wrapped, "")), lines=lines)
 
 
 class _Native:
     """Cells that hold a number where a spreadsheet keeps the value, and text where it cannot."""
+
+    aligns_right = True
 
     def __init__(self, column: ShownColumn, skeleton: Skeleton, zone: ZoneInfo) -> None:
         self._column = column
@@ -133,27 +156,34 @@ class _Native:
 class _Numbers(_Native):
     def __init__(self, column: ShownColumn, skeleton: Skeleton, zone: ZoneInfo) -> None:
         super().__init__(column, skeleton, zone)
-        self._pattern = column.pattern or self._default_pattern()
-        self._style = self._whole_style = ""
-        if self._pattern is not None:
-            self._style = style_attribute(skeleton.style(excel_format(self._pattern)))
-            self._whole_style = style_attribute(skeleton.style(excel_whole_format(self._pattern)))
+        self._styles = [style_attribute(skeleton.style(code)) for code in self._number_formats()]
 
-    def _default_pattern(self) -> str | None:
-        """One that shows the canonical text. "General" drops zeros, and shortens twelve digits."""
+    def _number_formats(self) -> list[str]:
+        """Those among which `_style` chooses."""
+        if (pattern := self._column.pattern) is not None:
+            return [excel_format(pattern), excel_whole_format(pattern)]
         if self._kind is Kind.FLOAT:
-            return None
+            return ["General"]
+        # "General" would drop the zero of 3.50, and show twelve digits with an exponent.
         if self._kind is Kind.NUMBER:
-            return "0." + "#" * _MOST_PLACES
-        places = self._column.field.type.scale if self._kind is Kind.DECIMAL else 0
-        return "0." + "0" * min(places, _MOST_PLACES) if places > 0 else "0"
+            return [_with_places(places) for places in range(_MOST_PLACES + 1)]
+        return [_with_places(self._column.field.type.scale if self._kind is Kind.DECIMAL else 0)]
+
+    def _style(self, text: pa.StringArray) -> pa.StringArray | str:
+        if len(set(self._styles)) == 1:
+            return self._styles[0]
+        if self._column.pattern is not None:
+            choices = shows_whole(text, self._column.pattern).cast(pa.int8())
+        else:
+            fraction = pc.ascii_ltrim(pc.ascii_ltrim(text, "-0123456789"), ".")
+            choices = pc.min_element_wise(pc.binary_length(fraction), _MOST_PLACES)
+        return pa.array(self._styles, pa.string()).take(choices)
 
     def cells(self, array: pa.Array) -> Cells:
         text = column_text(array, self._column.field, self._zone)
-        style = self._style
-        if self._pattern is not None and self._whole_style != style:
-            style = pc.if_else(shows_whole(text, self._pattern), self._whole_style, style)
-        native = Cells(["<c", style, "><v>", text, "</v></c>"], self._width(array, text))
+        native = Cells(
+            ["<c", self._style(text), "><v>", text, "</v></c>"], self._width(array, text)
+        )
         if self._kind is Kind.FLOAT:
             return self._except(_unusual_floats(array), array, native)
         if self._kind is not Kind.NUMBER and _longest(text) <= _DIGITS:
@@ -167,6 +197,10 @@ class _Numbers(_Native):
             return _longest(self._shown(array))
         extremes = pc.min_max(array)
         return _longest(self._shown(pa.array([extremes["min"], extremes["max"]], array.type)))
+
+
+def _with_places(places: int) -> str:
+    return "0." + "0" * min(places, _MOST_PLACES) if places > 0 else "0"
 
 
 def _unusual_floats(array: pa.Array) -> pa.BooleanArray:

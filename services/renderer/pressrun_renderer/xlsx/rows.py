@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pressrun.runtime.errors import FailedPrecondition
-from pressrun.tables.columns import is_numeric
 from pressrun.tables.kernels import concat, joined_bytes
 from pressrun.tables.selection import ShownColumn
 from pressrun_renderer.xlsx.archive import Piece, deflate
@@ -24,6 +23,7 @@ from pressrun_renderer.xlsx.skeleton import Skeleton
 from pressrun_renderer.xlsx.strings import CELL_UNITS
 
 _FILTER_BUTTON_WIDTH = 3
+_LINE_POINTS, _MOST_POINTS = 15, 409
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,15 @@ class RowEncoder:
             cell_writer(column, skeleton, zone, typed_dates=typed_dates) for column in plan.columns
         ]
         self._header_styles = {
-            numeric: style_attribute(skeleton.header_style(over_numbers=numeric))
-            for numeric in (False, True)
+            right: style_attribute(skeleton.header_style(aligns_right=right))
+            for right in (False, True)
         }
 
     def header(self) -> Rows:
         parts: Parts = []
         widths = []
-        for column in self._plan.columns:
-            style = self._header_styles[is_numeric(column.field)]
+        for column, writer in zip(self._plan.columns, self._writers, strict=True):
+            style = self._header_styles[writer.aligns_right]
             try:
                 cells = string_cells(pa.array([column.label], pa.string()), style)
             except CellTooLongError as error:
@@ -64,7 +64,7 @@ class RowEncoder:
     def encode(self, page: Page, batch: pa.RecordBatch, rows_before: int) -> Rows:
         """`rows_before` counts from the top of the page."""
         parts: Parts = []
-        widths = []
+        widths, lines = [], []
         for column, writer in zip(self._plan.columns, self._writers, strict=True):
             array = batch.column(column.index)
             try:
@@ -77,7 +77,10 @@ class RowEncoder:
             else:
                 parts += cells.parts
             widths.append(cells.width)
-        return Rows(_rows_xml(parts, first=rows_before + 2, count=batch.num_rows), widths)
+            if cells.lines is not None:
+                lines.append(cells.lines)
+        xml = _rows_xml(parts, first=rows_before + 2, count=batch.num_rows, height=_height(lines))
+        return Rows(xml, widths)
 
     def _too_long(self, row: str, column: ShownColumn, units: int) -> FailedPrecondition:
         return FailedPrecondition(
@@ -88,9 +91,18 @@ class RowEncoder:
         )
 
 
-def _rows_xml(cells: Parts, *, first: int, count: int) -> Piece:
+def _height(lines: list[pa.Int64Array]) -> pa.StringArray | str:
+    """The attribute for rows of several lines, which LibreOffice does not fit by itself."""
+    if not lines:
+        return ""
+    points = pc.multiply(pc.max_element_wise(1, *lines), _LINE_POINTS)
+    attribute = concat(' ht="', pc.min_element_wise(points, _MOST_POINTS).cast(pa.string()), '"')
+    return pc.if_else(pc.greater(points, _LINE_POINTS), attribute, "")
+
+
+def _rows_xml(cells: Parts, *, first: int, count: int, height: pa.StringArray | str = "") -> Piece:
     numbers = pa.arange(first, first + count).cast(pa.string())
-    rows = concat(*_merged(['<row r="', numbers, '">', *cells, "</row>"]))
+    rows = concat(*_merged(['<row r="', numbers, '"', height, ">", *cells, "</row>"]))
     return deflate(memoryview(joined_bytes(rows)))
 
 

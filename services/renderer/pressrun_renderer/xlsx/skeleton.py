@@ -54,11 +54,11 @@ class Skeleton:
             cell.alignment = alignment
         return cell.style_id
 
-    def header_style(self, *, over_numbers: bool) -> int:
+    def header_style(self, *, aligns_right: bool) -> int:
         cell = self._blank_cell()
         cell.font, cell.fill, cell.border = _HEADER_FONT, _HEADER_FILL, _HEADER_RULE
         # The indent keeps a label clear of its filter's button.
-        cell.alignment = Alignment("right", indent=2) if over_numbers else Alignment("left")
+        cell.alignment = Alignment("right", indent=2) if aligns_right else Alignment("left")
         return cell.style_id
 
     def build(self) -> tuple[dict[str, bytes], dict[str, Frame]]:

@@ -14,12 +14,13 @@ from pressrun.tables.dataset import Dataset
 from pressrun.tables.encoding import encode_batches
 from pressrun.tables.selection import ShownColumn
 from pressrun_renderer.xlsx.archive import Archive, Piece, deflate
+from pressrun_renderer.xlsx.cells import WIDEST_COLUMN
 from pressrun_renderer.xlsx.plan import SheetPlan, plan_sheets
 from pressrun_renderer.xlsx.rows import RowEncoder, Rows
 from pressrun_renderer.xlsx.settings import XlsxSettings
 from pressrun_renderer.xlsx.skeleton import Frame, Skeleton
 
-_NARROWEST, _WIDEST, _WIDEST_POSSIBLE = 8, 60, 255
+_NARROWEST, _WIDEST_POSSIBLE = 8, 255
 _MARGIN = 2
 
 
@@ -78,7 +79,7 @@ def _widths_xml(columns: list[ShownColumn], needed: list[int]) -> bytes:
     """Of the same length whatever the widths."""
     elements = []
     for number, (column, characters) in enumerate(zip(columns, needed, strict=True), start=1):
-        width = column.width or min(max(characters + _MARGIN, _NARROWEST), _WIDEST)
+        width = column.width or min(max(characters + _MARGIN, _NARROWEST), WIDEST_COLUMN)
         attribute = f'width="{min(width, _WIDEST_POSSIBLE):.2f}"'
         elements.append(f'<col min="{number}" max="{number}" {attribute:14} customWidth="1"/>')
     return f"<cols>{''.join(elements)}</cols>".encode() if elements else b""

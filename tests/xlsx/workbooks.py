@@ -1,0 +1,41 @@
+"""Writing a workbook in a test, and reading it back."""
+
+import io
+from zoneinfo import ZoneInfo
+
+import openpyxl
+import pyarrow as pa
+import python_calamine
+
+from pressrun.definition.model import Sheet, Xlsx
+from pressrun.tables.dataset import MemoryDataset
+from pressrun_renderer.xlsx.writer import write_xlsx
+
+AUCKLAND = ZoneInfo("Pacific/Auckland")
+
+
+def write(options, datasets, sink, checkpoint=lambda: None):
+    return write_xlsx(options, datasets, sink, title="Q&A\a", zone=AUCKLAND, checkpoint=checkpoint)
+
+
+def workbook(data, *columns, typed_dates=False):
+    table, sink = pa.table(data), io.BytesIO()
+    options = Xlsx((Sheet("Data", "data", columns),), typed_dates)
+    assert write(options, {"data": MemoryDataset(table)}, sink) == table.num_rows
+    return sink.getvalue()
+
+
+def in_openpyxl(content, **options):
+    return openpyxl.load_workbook(io.BytesIO(content), **options)
+
+
+def in_calamine(content):
+    return python_calamine.load_workbook(io.BytesIO(content))
+
+
+def first_column(content):
+    """The values below the header, on which both readers must agree."""
+    values = [row[0] for row in in_openpyxl(content).active.values]
+    other = [row[0] for row in in_calamine(content).get_sheet_by_index(0).to_python()]
+    assert other == ["" if value is None else value for value in values]
+    return values[1:]
