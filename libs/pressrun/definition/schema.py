@@ -68,8 +68,8 @@ def _explain_stray(element: Element) -> str:
     allowed = _members(_declaration(parent), "element")
     if element.tag in allowed:
         return (
-            f"<{element.tag!s}> is repeated or out of order in <{parent.tag!s}>. Move or remove it; "
-            f"the order is {', '.join(allowed)}."
+            f"<{element.tag!s}> is repeated or out of order in <{parent.tag!s}>. "
+            f"Move or remove it; the order is {', '.join(allowed)}."
         )
     remedy = suggestion(str(element.tag), allowed, "Remove it.")
     return f"<{parent.tag!s}> cannot contain <{element.tag!s}>. {remedy}"

@@ -106,7 +106,7 @@
     </tiles>
     <chart kind="line" dataset="trend" x="month" y="revenue, year_before"
            names="Last twelve months, A year earlier" xFormat="MMM" format="$#,##0"
-           title="Revenue by month"/>
+           height="48" title="Revenue by month"/>
     <row>
       <cell>
         <chart kind="horizontal-bar" dataset="by_category" x="category" y="revenue"
@@ -118,8 +118,8 @@
       </cell>
     </row>
 
-    <heading level="2">Largest customers</heading>
-    <table dataset="top_customers" empty="Nothing was invoiced in this period.">
+    <table dataset="top_customers" title="Largest customers" totalLabel="Together"
+           empty="Nothing was invoiced in this period.">
       <column field="customer" label="Customer"/>
       <column field="region" label="Region"/>
       <column field="invoices" label="Invoices" total="sum"/>
@@ -128,8 +128,9 @@
       <column field="margin" label="Margin" format="0.0%"/>
     </table>
 
-    <heading level="2">Products</heading>
-    <table dataset="by_product" groupBy="category" empty="Nothing was invoiced in this period.">
+    <pageBreak/>
+    <table dataset="by_product" groupBy="category" title="Products by category"
+           empty="Nothing was invoiced in this period.">
       <column field="product" label="Product"/>
       <column field="units" label="Units" format="#,##0" total="sum"/>
       <column field="revenue" label="Revenue" format="#,##0.00" total="sum"/>

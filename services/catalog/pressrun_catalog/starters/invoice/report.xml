@@ -37,7 +37,6 @@
         <text align="right"><b>Tidewell Wholesale</b><br/>12 Harbour Sheds<br/>Port Ellery</text>
       </cell>
     </row>
-    <rule/>
     <spacer height="4"/>
     <row>
       <cell share="3">
@@ -52,7 +51,7 @@
         </details>
       </cell>
     </row>
-    <spacer height="6"/>
+    <spacer height="2"/>
     <table dataset="lines">
       <column field="sku" label="Item"/>
       <column field="product" label="Description"/>

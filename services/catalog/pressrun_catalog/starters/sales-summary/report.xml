@@ -54,7 +54,7 @@
       <tile label="Units sold" value="{totals.units:#,##0}"/>
     </tiles>
     <chart kind="bar" dataset="by_month" x="month" y="revenue" xFormat="MMM yy" format="$#,##0"
-           values="false" height="52" title="Revenue by month"/>
+           values="false" height="68" title="Revenue by month"/>
     <table dataset="by_region" title="By region">
       <column field="region" label="Region"/>
       <column field="units" label="Units" format="#,##0" width="26" total="sum"/>
