@@ -61,6 +61,8 @@ class Query:
     file: str | None = None
     line: int = 1
     """Where the author's text begins, for errors."""
+    narrowed: bool = False
+    """Whether it came from `Session.changed_since`, and so probably keeps few of the rows."""
 
     def column(self, name: str) -> pa.Field:
         """The column of that name, in another letter case if need be."""
@@ -76,13 +78,14 @@ class Query:
     def to_bytes(self) -> bytes:
         schema = b64encode(self.schema.serialize()).decode()
         arguments = encode_values(self.arguments)
-        return json.dumps([self.sql, schema, arguments, self.key, self.file, self.line]).encode()
+        rest = [self.file, self.line, self.narrowed]
+        return json.dumps([self.sql, schema, arguments, self.key, *rest]).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        sql, encoded_schema, arguments, key, file, line = json.loads(data)
+        sql, encoded_schema, arguments, key, *rest = json.loads(data)
         schema = pa.ipc.read_schema(pa.py_buffer(b64decode(encoded_schema)))
-        return cls(sql, schema, decode_values(arguments), tuple(key), file, line)
+        return cls(sql, schema, decode_values(arguments), tuple(key), *rest)
 
 
 @dataclass(frozen=True)

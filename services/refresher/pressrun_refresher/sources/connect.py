@@ -1,0 +1,92 @@
+"""Opening sessions on whichever database a URL names."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from pressrun.runtime.errors import InvalidArgument
+from pressrun_refresher.sources.driver import Driver
+from pressrun_refresher.sources.generic import GenericDriver
+from pressrun_refresher.sources.interface import Access, Session
+from pressrun_refresher.sources.mysql.driver import MysqlDriver
+from pressrun_refresher.sources.postgres.driver import PostgresDriver
+from pressrun_refresher.sources.postgres.pool import Pool
+from pressrun_refresher.sources.session import DriverSession
+from pressrun_refresher.sources.settings import SourceSettings
+from pressrun_refresher.sources.sqlite.driver import SqliteDriver
+
+_POSTGRES = ("postgresql", "postgres")
+
+
+def shares_snapshots(url: str) -> bool:
+    """Whether sessions on this URL can export a snapshot, known without connecting."""
+    return _parse(url).get_backend_name() in _POSTGRES
+
+
+class Sources:
+    """A process's way to source databases.
+
+    With `pooled`, a PostgreSQL connection stays open for a moment after its session, for the next
+    chunk. Without, it has closed by the time that its session has.
+    """
+
+    def __init__(self, settings: SourceSettings | None = None, *, pooled: bool = True) -> None:
+        self._settings = settings or SourceSettings.load()
+        self._pool = Pool(self._settings, keeps=pooled)
+
+    @asynccontextmanager
+    async def session(self, access: Access, snapshot: str | None = None) -> AsyncIterator[Session]:
+        """A new session, which sees what the holder of `snapshot` sees, if one is given."""
+        driver = self._driver(access, snapshot)
+        session = DriverSession(driver)
+        try:
+            await driver.open()
+            yield session
+        finally:
+            # A second cancellation must not leave the statement running on the server.
+            await asyncio.shield(session.close())
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    def _driver(self, access: Access, snapshot: str | None) -> Driver:
+        _check_zone(access.time_zone)
+        url = _parse(access.url)
+        backend = url.get_backend_name()
+        if backend in _POSTGRES:
+            return PostgresDriver(url, access, self._settings, self._pool, snapshot)
+        if backend in ("mysql", "mariadb"):
+            return MysqlDriver(url, access, self._settings)
+        if backend == "sqlite":
+            return SqliteDriver(url, access, self._settings)
+        return GenericDriver(url, access, self._settings)
+
+
+def _parse(url: str) -> URL:
+    try:
+        parsed = make_url(url.strip())
+    except (ArgumentError, ValueError):
+        # The parser's own message can quote the password.
+        raise InvalidArgument(
+            "BAD_SOURCE_URL",
+            "The connection's URL cannot be read. Write it as "
+            "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with special characters %-encoded.",
+        ) from None
+    if "@" in (parsed.host or ""):
+        raise InvalidArgument(
+            "BAD_SOURCE_URL", "The connection's URL has an @ in its password. Write it as %40."
+        )
+    return parsed.set(drivername=parsed.drivername.lower())
+
+
+def _check_zone(name: str) -> None:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise InvalidArgument(
+            "BAD_TIME_ZONE", f"{name} is not a time zone. Use a name such as Europe/London."
+        ) from None

@@ -1,0 +1,1 @@
+"""MySQL and MariaDB: rows streamed as text through PyMySQL, and typed by Arrow."""

@@ -1,0 +1,1 @@
+"""PostgreSQL: `COPY` through asyncpg into Arrow, under a snapshot that chunks share."""

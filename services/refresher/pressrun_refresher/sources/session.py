@@ -1,0 +1,151 @@
+"""The session that all databases share, on top of their drivers."""
+
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+import pyarrow as pa
+from sqlglot.tokens import Token, TokenType
+
+from pressrun.definition.model import Code, SortKey, Value
+from pressrun.definition.sql import bind, statement_tokens
+from pressrun_refresher.sources import checksums, failures, planning
+from pressrun_refresher.sources.conditions import KeyConditions
+from pressrun_refresher.sources.driver import Driver, RangeDriver
+from pressrun_refresher.sources.encoding import Argument
+from pressrun_refresher.sources.interface import (
+    Checksum,
+    Clock,
+    KeyRange,
+    Plan,
+    Query,
+    Session,
+    Table,
+)
+
+_QUERY_STARTS = (
+    TokenType.SELECT,
+    TokenType.WITH,
+    TokenType.VALUES,
+    TokenType.TABLE,
+    TokenType.L_PAREN,
+)
+
+
+class DriverSession(Session):
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._reads: list[AsyncGenerator[pa.RecordBatch, None]] = []
+
+    async def close(self) -> None:
+        try:
+            # A reader that stopped early has left its statement running.
+            for read in self._reads:
+                await read.aclose()
+        finally:
+            await self._driver.close()
+
+    async def export_snapshot(self) -> str | None:
+        return await self._driver.export_snapshot()
+
+    async def test(self) -> str:
+        return await self._driver.version()
+
+    async def clock(self) -> Clock:
+        instant = await self._driver.now()
+        return Clock(instant, instant.astimezone(self._driver.zone).replace(tzinfo=None))
+
+    async def tables(self) -> list[Table]:
+        return await self._driver.tables()
+
+    async def prepare(self, sql: Code | str, parameters: Mapping[str, Value] = {}) -> Query:
+        driver = self._driver
+        text, file, line = (
+            (sql, None, 1) if isinstance(sql, str) else (sql.text, sql.file, sql.line)
+        )
+        text = text.removeprefix("\ufeff")
+        query = Query(text, pa.schema([]), file=file, line=line)
+        _check_is_query(query, statement_tokens(text, driver.dialect))
+        arguments: list[Argument] = []
+        text = bind(text, driver.dialect, parameters, lambda value: driver.value(value, arguments))
+        query = replace(query, sql=text, arguments=tuple(arguments))
+
+        schema = await driver.describe(query)
+        if not schema.names:
+            raise failures.bad_sql("It has no columns. Select at least one", query)
+        for name, count in Counter(schema.names).items():
+            if count > 1:
+                raise failures.duplicate_column(name)
+        return replace(query, schema=schema)
+
+    async def plan(
+        self,
+        query: Query,
+        *,
+        key: Sequence[str] = (),
+        order: Sequence[SortKey] = (),
+        chunk_rows: int,
+        without_snapshot: bool = False,
+    ) -> Plan:
+        order = [replace(term, column=query.column(term.column).name) for term in order]
+        query = _with_key(query, key)
+        return await planning.plan(self._driver, query, order, chunk_rows, without_snapshot)
+
+    def read(self, query: Query, keys: KeyRange | None = None) -> AsyncIterator[pa.RecordBatch]:
+        if keys and keys != KeyRange():
+            assert isinstance(self._driver, RangeDriver), "The range is not of this database."
+            assert query.key, "A range needs the query of its plan."
+            conditions = KeyConditions(self._driver, query)
+            sql = self._driver.wrap(query, "*", conditions.within(keys))
+            sql += f" order by {conditions.columns}"
+            query = replace(query, sql=sql, arguments=tuple(conditions.arguments))
+        self._reads.append(self._driver.batches(query))
+        return self._reads[-1]
+
+    def changed_since(self, query: Query, column: str, since: datetime) -> Query:
+        driver = self._driver
+        modified = query.column(column)
+        since = since if since.tzinfo else since.replace(tzinfo=driver.zone)
+        arguments = list(query.arguments)
+        recent = driver.at_or_after(modified, since, arguments)
+        sql = driver.wrap(query, "*", f"{recent} or {driver.quote(modified.name)} is null")
+        return replace(query, sql=sql, arguments=tuple(arguments), narrowed=True)
+
+    def only_columns(self, query: Query, columns: Sequence[str]) -> Query:
+        schema = pa.schema(query.column(name) for name in dict.fromkeys(columns))
+        sql = self._driver.wrap(query, ", ".join(map(self._driver.quote, schema.names)))
+        return replace(query, sql=sql, schema=schema)
+
+    async def checksums(
+        self,
+        query: Query,
+        key: Sequence[str],
+        ranges: Sequence[KeyRange],
+        *,
+        unchanged_since: tuple[str, datetime] | None = None,
+    ) -> list[Checksum]:
+        query = _with_key(query, key)
+        if unchanged_since:
+            # Each of the two can use its own index, which a single statement could not.
+            whole = await self.checksums(query, key, ranges)
+            changed = await self.checksums(self.changed_since(query, *unchanged_since), key, ranges)
+            return [every - recent for every, recent in zip(whole, changed, strict=True)]
+        if isinstance(self._driver, RangeDriver):
+            return await checksums.in_database(self._driver, query, ranges)
+        return [await checksums.by_reading(self._driver, self.only_columns(query, key))]
+
+
+def _with_key(query: Query, key: Sequence[str]) -> Query:
+    return replace(query, key=tuple(dict.fromkeys(query.column(name).name for name in key)))
+
+
+def _check_is_query(query: Query, tokens: list[Token]) -> None:
+    """A read-only transaction alone would still allow COMMIT, SET and `INTO OUTFILE`."""
+    first = tokens[0]
+    if first.token_type is TokenType.VAR:
+        raise failures.bad_sql(f"A query cannot start with {first.text}", query, first.line)
+    if first.token_type not in _QUERY_STARTS:
+        raise failures.not_read_only(f"The SQL starts with {first.text.upper()}")
+    if any(token.token_type is TokenType.INTO for token in tokens):
+        raise failures.not_read_only("The SQL writes its rows somewhere with INTO")

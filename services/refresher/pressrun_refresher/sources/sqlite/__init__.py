@@ -1,0 +1,1 @@
+"""SQLite: a file that is opened for reading only, and whose columns can hold any type."""
