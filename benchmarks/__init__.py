@@ -1,0 +1,1 @@
+"""Pressrun beside its peers. Run `python -m benchmarks --help`."""
