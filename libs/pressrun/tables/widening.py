@@ -60,7 +60,7 @@ def _common_field(a: pa.Field, b: pa.Field) -> pa.Field:
     if Kind.BINARY in kinds:
         raise FailedPrecondition(
             "MIXED_COLUMN",
-            f"Column {a.name} holds both binary and other values. Cast it to one type in the query.",
+            f"Column {a.name} holds both binary and other values. Cast it to one type.",
         )
     return pa.field(a.name, pa.string())
 

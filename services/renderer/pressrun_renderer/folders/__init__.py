@@ -1,0 +1,1 @@
+"""Folders, which limit FILE outputs to some roles."""

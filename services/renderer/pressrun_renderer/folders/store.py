@@ -1,0 +1,31 @@
+"""Rows of folders, and who belongs to one."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.renderer.v1.folder_pb2 import Folder
+from pressrun.runtime.errors import NotFound, PermissionDenied
+from pressrun.runtime.permissions import is_admin
+from pressrun_renderer.tables import folders
+
+
+def find(tx: Connection, account_id: str, name: str) -> Row[Any] | None:
+    return tx.execute(select(folders).filter_by(account_id=account_id, name=name)).first()
+
+
+def get(tx: Connection, account_id: str, name: str) -> Row[Any]:
+    row = find(tx, account_id, name)
+    if row is None:
+        raise NotFound("FOLDER_NOT_FOUND", f"There is no folder {name!r}. Apply a Folder for it.")
+    return row
+
+
+def check_member(caller: Caller, folder: Folder) -> None:
+    if not (is_admin(caller) or set(caller.roles) & set(folder.roles)):
+        raise PermissionDenied(
+            "FOLDER_DENIED",
+            f"{caller.name} has none of the roles of folder {folder.name}. "
+            "An administrator can add one to its `roles`.",
+        )

@@ -1,0 +1,1 @@
+"""Saved outputs: keeping them, serving them, and removing them."""

@@ -1,0 +1,44 @@
+"""Removes the blobs of abandoned attempts, and of outputs that expired or were deleted."""
+
+import asyncio
+from datetime import datetime
+
+from sqlalchemy import Connection, delete, select
+
+from pressrun.runtime.loops import Loop
+from pressrun.runtime.service import Runtime
+from pressrun_renderer.outputs.keys import attempt_prefix, run_prefix
+from pressrun_renderer.settings import RendererSettings
+from pressrun_renderer.tables import outputs, sweeps
+
+_BATCH = 50
+
+
+class Sweeper:
+    def __init__(self, runtime: Runtime[RendererSettings]) -> None:
+        self._runtime = runtime
+
+    @property
+    def loop(self) -> Loop:
+        return Loop("sweep", self.sweep_due, min(self._runtime.settings.blob_grace_seconds, 60))
+
+    async def sweep_due(self, now: datetime) -> int:
+        due = select(sweeps).where(sweeps.c.due_time <= now).limit(_BATCH)
+        rows = await self._runtime.database.read(lambda tx: tx.execute(due).all())
+        for row in rows:
+            await self._sweep(row.id, row.run_id)
+        return len(rows)
+
+    async def _sweep(self, sweep_id: str, run_id: str) -> None:
+        blobs, database = self._runtime.blobs, self._runtime.database
+        # Listed first: any blob seen here has an attempt that the read below knows of.
+        keys = await asyncio.to_thread(lambda: [b.key for b in blobs.list(run_prefix(run_id))])
+        needed = await database.read(self._needed_prefixes, run_id)
+        await asyncio.to_thread(blobs.delete, [key for key in keys if not key.startswith(needed)])
+        done = delete(sweeps).where(sweeps.c.id == sweep_id)
+        await database.write(lambda tx: tx.execute(done).close())
+
+    def _needed_prefixes(self, tx: Connection, run_id: str) -> tuple[str, ...]:
+        published = tx.scalars(select(outputs.c.claim_token).filter_by(run_id=run_id)).all()
+        under_way = [task.token for task in self._runtime.tasks.of(tx, run_id) if task.token]
+        return tuple(attempt_prefix(run_id, token) for token in (*published, *under_way))

@@ -1,0 +1,1 @@
+"""What a renderer worker does: scripts, then files, then saving them."""

@@ -1,0 +1,1 @@
+"""Runs and batches: from a request to a finished run."""

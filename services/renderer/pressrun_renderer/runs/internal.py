@@ -1,0 +1,49 @@
+"""`RendererInternalService`."""
+
+from google.protobuf.empty_pb2 import Empty
+from sqlalchemy import Connection
+
+from pressrun.api.renderer.v1 import internal_pb2 as pb
+from pressrun.api.renderer.v1.work_pb2 import RunOrder
+from pressrun.runtime.errors import NotFound
+from pressrun.runtime.permissions import Permission, require
+from pressrun.runtime.state.database import Database
+from pressrun_renderer.runs import store
+from pressrun_renderer.runs.access import Access
+from pressrun_renderer.runs.definitions import Definitions, package_of
+from pressrun_renderer.runs.orders import file_folders
+
+
+class RendererInternalService:
+    def __init__(self, database: Database, definitions: Definitions, access: Access) -> None:
+        self._database = database
+        self._definitions = definitions
+        self._access = access
+
+    async def get_run_definition(self, request: pb.GetRunDefinitionRequest) -> pb.RunDefinition:
+        def read(tx: Connection) -> pb.RunDefinition:
+            run = store.find(tx, request.run_id)
+            if run is None:
+                raise NotFound("RUN_NOT_FOUND", f"Run {request.run_id} has been deleted.")
+            return pb.RunDefinition(
+                package=package_of(tx, run),
+                parameters=run.run_order.parameters,
+                time_zone=run.run_order.time_zone,
+            )
+
+        return await self._database.read(read)
+
+    async def check_access(self, request: pb.CheckAccessRequest) -> Empty:
+        runner = request.runner
+        definition = await self._definitions.version(
+            runner.account_id, request.report, request.version
+        )
+        folders = file_folders(definition)
+        order = RunOrder(writes_files=folders is not None, folders=folders)
+        await self._access.check_may_run(runner, order)
+        used = await self._access.data_for(runner, definition.report)
+        if request.HasField("reader"):
+            require(request.reader, Permission.REPORT_READ)
+            await self._access.check_data(request.reader, used)
+            await self._access.check_folders(request.reader, order.folders)
+        return Empty()

@@ -1,0 +1,163 @@
+"""A run's transitions, each with the events and tasks that it sets off.
+
+    QUEUED -> CAPTURING -> RENDERING -> SUCCEEDED
+       ^          |            |
+       +-retry- FAILED or CANCELLED
+
+Every method expects its transaction to have taken the account's turn.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import structlog
+from sqlalchemy import Connection, Row, func, select
+
+from pressrun.api.common.v1.common_pb2 import DataAccess, Failure
+from pressrun.api.events.v1 import events_pb2 as events
+from pressrun.api.renderer.v1.run_pb2 import Run
+from pressrun.api.renderer.v1.work_pb2 import RenderResult, RenderTask
+from pressrun.runtime.errors import Cancelled, FailedPrecondition
+from pressrun.runtime.failures import to_failure
+from pressrun.runtime.ids import new_id
+from pressrun.runtime.service import Runtime
+from pressrun.runtime.state.database import after_commit
+from pressrun_renderer.outputs import store as saved
+from pressrun_renderer.runs import definitions, store
+from pressrun_renderer.runs.store import NewRun
+from pressrun_renderer.settings import RendererSettings
+from pressrun_renderer.tables import runs
+
+log = structlog.get_logger()
+
+
+def run_signal(run_id: str) -> str:
+    return f"run {run_id}"
+
+
+def state_name(state: Run.State.ValueType) -> str:
+    return Run.State.Name(state).removeprefix("STATE_").lower()
+
+
+class Lifecycle:
+    def __init__(self, runtime: Runtime[RendererSettings]) -> None:
+        self._runtime = runtime
+
+    def queue(self, tx: Connection, new_runs: Sequence[NewRun], now: datetime) -> None:
+        """Queue runs of one account."""
+        account_id = new_runs[0].runner.account_id
+        for definition in {new.definition.digest: new.definition for new in new_runs}.values():
+            definitions.keep(tx, account_id, definition)
+        store.add_runs(tx, new_runs, now)
+        self._admit(tx, account_id, now)
+
+    def captured(self, tx: Connection, run: Row[Any], access: DataAccess, now: datetime) -> None:
+        if self._change(tx, run, state=Run.STATE_RENDERING, access=access, capture_time=now):
+            self._runtime.tasks.add(tx, run.id, RenderTask())
+
+    def succeed(
+        self, tx: Connection, run: Row[Any], token: str, result: RenderResult, now: datetime
+    ) -> None:
+        saved.publish(tx, run, token, result.outputs)
+        days = run.run_order.output_retention_days
+        expiry = now + timedelta(days=days) if days else None
+        finished = events.RunFinished(watched=result.watched)
+        self._end(tx, run, Run.STATE_SUCCEEDED, finished, now, expiry)
+
+    def fail(self, tx: Connection, run: Row[Any], failure: Failure, now: datetime) -> None:
+        self._end(tx, run, Run.STATE_FAILED, events.RunFinished(failure=failure), now)
+
+    def cancel(self, tx: Connection, run: Row[Any], by: str, now: datetime) -> None:
+        if run.state not in store.UNFINISHED:
+            raise FailedPrecondition(
+                "RUN_ENDED", f"Run {run.id} has {state_name(run.state)}, so it cannot be cancelled."
+            )
+        self._runtime.tasks.cancel(tx, run.id)
+        failure = to_failure(Cancelled("RUN_CANCELLED", f"{by} cancelled the run."))
+        self._end(tx, run, Run.STATE_CANCELLED, events.RunFinished(failure=failure), now)
+
+    def retry(self, tx: Connection, run: Row[Any], now: datetime) -> None:
+        if run.state not in (Run.STATE_FAILED, Run.STATE_CANCELLED):
+            raise FailedPrecondition(
+                "RUN_NOT_FAILED",
+                f"Run {run.id} is in the state {state_name(run.state)}. "
+                "Only a failed or cancelled run can be retried.",
+            )
+        if run.capture_time is not None and run.snapshot_id is None:
+            raise FailedPrecondition(
+                "SNAPSHOT_EXPIRED",
+                f"The data that run {run.id} captured has expired (snapshotRetentionDays). "
+                "Start a new run.",
+            )
+        cleared = dict.fromkeys(("failure", "start_time", "end_time", "review_time"))
+        self._change(tx, run, state=Run.STATE_QUEUED, attempt=run.attempt + 1, **cleared)
+        self._admit(tx, run.account_id, now)
+
+    def release_snapshot(self, tx: Connection, run: Row[Any]) -> None:
+        if run.snapshot_id and store.change_if_unchanged(tx, run, snapshot_id=None):
+            released = events.SnapshotReleased(
+                account_id=run.account_id, snapshot_id=run.snapshot_id
+            )
+            self._runtime.outbox.add(tx, released)
+
+    def _admit(self, tx: Connection, account_id: str, now: datetime) -> None:
+        """Start waiting runs while the account has places, callers' runs first."""
+        own = runs.c.account_id == account_id
+        active = select(func.count()).where(own, runs.c.state.in_(store.ACTIVE))
+        places = self._runtime.settings.max_active_runs - tx.execute(active).scalar_one()
+        if places <= 0:
+            return
+        waiting = select(runs).where(own, runs.c.state == Run.STATE_QUEUED)
+        for run in tx.execute(waiting.order_by(runs.c.priority, runs.c.id).limit(places)).all():
+            if run.capture_time is None:
+                self._capture(tx, run, now)
+            elif self._change(tx, run, state=Run.STATE_RENDERING, start_time=now):
+                self._runtime.tasks.add(tx, run.id, RenderTask())
+
+    def _capture(self, tx: Connection, run: Row[Any], now: datetime) -> None:
+        wanted = events.CaptureRequested(
+            account_id=run.account_id,
+            principal_id=run.principal_id,
+            run_id=run.id,
+            snapshot_id=new_id(),
+        )
+        if self._change(
+            tx, run, state=Run.STATE_CAPTURING, snapshot_id=wanted.snapshot_id, start_time=now
+        ):
+            self._runtime.outbox.add(tx, wanted)
+
+    def _end(
+        self,
+        tx: Connection,
+        run: Row[Any],
+        state: Run.State.ValueType,
+        finished: events.RunFinished,
+        now: datetime,
+        output_expire_time: datetime | None = None,
+    ) -> None:
+        if run.capture_time is None:
+            self.release_snapshot(tx, run)
+        else:
+            saved.drop_unpublished(tx, run, now, self._runtime.settings.blob_grace_seconds)
+        self._change(
+            tx,
+            run,
+            state=state,
+            failure=finished.failure if finished.HasField("failure") else None,
+            end_time=now,
+            output_expire_time=output_expire_time,
+            review_time=min(filter(None, (run.snapshot_expire_time, output_expire_time))),
+        )
+        if occurrence_id := run.run_order.occurrence_id:
+            finished.MergeFrom(
+                events.RunFinished(occurrence_id=occurrence_id, run_id=run.id, attempt=run.attempt)
+            )
+            self._runtime.outbox.add(tx, finished)
+        facts = {"run": run.id, "report": run.report, "error": finished.failure.message or None}
+        after_commit(tx, lambda: log.info(f"run {state_name(state)}", **facts))
+        self._admit(tx, run.account_id, now)
+
+    def _change(self, tx: Connection, run: Row[Any], **values: object) -> bool:
+        self._runtime.database.signal(tx, run_signal(run.id))
+        return store.change_if_unchanged(tx, run, **values)

@@ -1,0 +1,106 @@
+"""Runs and batches as the API shows them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, exists, func, select
+
+from pressrun.api.renderer.v1 import run_pb2 as pb
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import NotFound
+from pressrun.runtime.links import output_link, run_link
+from pressrun.runtime.rpc.paging import MAX_PAGE_SIZE, fetch_page
+from pressrun.runtime.settings import Settings
+from pressrun_renderer.runs import store
+from pressrun_renderer.tables import batches, outputs, run_labels, runs
+
+
+def get_run(tx: Connection, settings: Settings, account_id: str, run_id: str) -> pb.Run:
+    return show_runs(tx, settings, [store.get(tx, account_id, run_id)])[0]
+
+
+def list_runs(
+    tx: Connection, settings: Settings, account_id: str, request: pb.ListRunsRequest
+) -> pb.ListRunsResponse:
+    query = select(runs).where(runs.c.account_id == account_id)
+    for field in ("report", "state", "batch_id", "schedule"):
+        if wanted := getattr(request, field):
+            query = query.where(runs.c[field] == wanted)
+    for label, value in request.labels.items():
+        has_label = run_labels.c.label == label, run_labels.c.value == value
+        query = query.where(exists().where(run_labels.c.run_id == runs.c.id, *has_label))
+    page = fetch_page(tx, query, runs.c.id, request, descending=True)
+    return pb.ListRunsResponse(
+        runs=show_runs(tx, settings, page.rows), next_page_token=page.next_token
+    )
+
+
+def get_batch(tx: Connection, settings: Settings, account_id: str, batch_id: str) -> pb.Batch:
+    batch = tx.execute(
+        select(batches).where(batches.c.id == batch_id, batches.c.account_id == account_id)
+    ).first()
+    if batch is None:
+        raise NotFound("BATCH_NOT_FOUND", f"There is no batch {batch_id!r}.")
+    in_batch = runs.c.batch_id == batch_id
+    by_state = select(runs.c.state, func.count()).where(in_batch).group_by(runs.c.state)
+    counts = Counter(dict(tx.execute(by_state).all()))
+    first = tx.execute(select(runs).where(in_batch).order_by(runs.c.id).limit(MAX_PAGE_SIZE)).all()
+    return pb.Batch(
+        id=batch.id,
+        report=batch.report,
+        version=batch.version,
+        request_key=batch.request_key,
+        size=batch.size,
+        succeeded_count=counts[pb.Run.STATE_SUCCEEDED],
+        failed_count=counts[pb.Run.STATE_FAILED],
+        cancelled_count=counts[pb.Run.STATE_CANCELLED],
+        unfinished_count=sum(counts[state] for state in store.UNFINISHED),
+        runs=show_runs(tx, settings, first),
+        create_time=to_timestamp(batch.create_time),
+    )
+
+
+def show_runs(tx: Connection, settings: Settings, rows: Sequence[Row[Any]]) -> list[pb.Run]:
+    made = defaultdict(list)
+    if succeeded := [run.id for run in rows if run.state == pb.Run.STATE_SUCCEEDED]:
+        saved = select(outputs).where(outputs.c.run_id.in_(succeeded)).order_by(outputs.c.position)
+        for row in tx.execute(saved):
+            made[row.run_id].append(show_output(settings, row))
+    return [_show_run(settings, run, made[run.id]) for run in rows]
+
+
+def show_output(settings: Settings, row: Row[Any]) -> pb.Output:
+    output: pb.Output = row.output
+    output.link = output_link(settings, row.run_id, output.name, output.format)
+    return output
+
+
+def _show_run(settings: Settings, run: Row[Any], made: Sequence[pb.Output]) -> pb.Run:
+    order = run.run_order
+    return pb.Run(
+        id=run.id,
+        state=run.state,
+        report=run.report,
+        version=run.version,
+        title=order.title,
+        principal=order.principal,
+        request_key=run.request_key,
+        parameters=order.parameters,
+        labels=order.labels,
+        time_zone=order.time_zone,
+        preview=order.preview,
+        batch_id=run.batch_id,
+        schedule=run.schedule,
+        due_time=order.due_time if order.HasField("due_time") else None,
+        attempt=run.attempt,
+        failure=run.failure,
+        outputs=made,
+        create_time=to_timestamp(run.create_time),
+        start_time=to_timestamp(run.start_time),
+        capture_time=to_timestamp(run.capture_time),
+        end_time=to_timestamp(run.end_time),
+        snapshot_expire_time=to_timestamp(run.snapshot_expire_time),
+        output_expire_time=to_timestamp(run.output_expire_time),
+        link=run_link(settings, run.id),
+    )

@@ -1,0 +1,57 @@
+"""The end of a run's data: expiry of its snapshot and its outputs, and its deletion."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, select
+
+from pressrun.runtime.errors import FailedPrecondition
+from pressrun.runtime.loops import Loop
+from pressrun.runtime.service import Runtime
+from pressrun_renderer.outputs import store as saved
+from pressrun_renderer.runs import definitions, store
+from pressrun_renderer.runs.lifecycle import Lifecycle
+from pressrun_renderer.settings import RendererSettings
+from pressrun_renderer.tables import runs
+
+_BATCH = 100
+
+
+class Retention:
+    def __init__(self, runtime: Runtime[RendererSettings], lifecycle: Lifecycle) -> None:
+        self._database = runtime.database
+        self._grace_seconds = runtime.settings.blob_grace_seconds
+        self._lifecycle = lifecycle
+
+    @property
+    def loop(self) -> Loop:
+        return Loop("expire", self.expire_due, 60)
+
+    async def expire_due(self, now: datetime) -> int:
+        due = select(runs.c.id).where(runs.c.review_time <= now).limit(_BATCH)
+        run_ids = await self._database.read(lambda tx: tx.scalars(due).all())
+        for run_id in run_ids:
+            await self._database.write(self._expire, run_id, now)
+        return len(run_ids)
+
+    def delete(self, tx: Connection, run: Row[Any], now: datetime) -> None:
+        if run.state in store.UNFINISHED:
+            raise FailedPrecondition(
+                "RUN_UNFINISHED", f"Run {run.id} has not ended. Cancel it, and then delete it."
+            )
+        self._lifecycle.release_snapshot(tx, run)
+        saved.drop_all(tx, run, now, self._grace_seconds)
+        tx.execute(delete(runs).where(runs.c.id == run.id))
+        definitions.drop_if_unused(tx, run)
+
+    def _expire(self, tx: Connection, run_id: str, now: datetime) -> None:
+        run = store.find_to_change(tx, run_id)
+        if run is None or run.state in store.UNFINISHED:  # Deleted or retried meanwhile.
+            return
+        if run.snapshot_expire_time <= now:
+            self._lifecycle.release_snapshot(tx, run)
+        if run.output_expire_time and run.output_expire_time <= now:
+            saved.drop_all(tx, run, now, self._grace_seconds)
+        times = run.snapshot_expire_time, run.output_expire_time
+        to_come = [time for time in times if time and time > now]
+        store.change_if_unchanged(tx, run, review_time=min(to_come, default=None))

@@ -1,0 +1,109 @@
+"""`RunService`."""
+
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+from sqlalchemy import Connection, Row
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.renderer.v1 import run_pb2 as pb
+from pressrun.runtime.service import Runtime
+from pressrun_renderer.outputs.downloads import Downloads
+from pressrun_renderer.runs import reading, store
+from pressrun_renderer.runs.access import Access
+from pressrun_renderer.runs.lifecycle import Lifecycle, run_signal
+from pressrun_renderer.runs.retention import Retention
+from pressrun_renderer.runs.starting import Starter
+from pressrun_renderer.settings import RendererSettings
+
+_OTHER_REPLICA_SECONDS = 0.25
+
+
+class RunService:
+    def __init__(
+        self,
+        runtime: Runtime[RendererSettings],
+        starter: Starter,
+        access: Access,
+        lifecycle: Lifecycle,
+        retention: Retention,
+    ) -> None:
+        self._runtime = runtime
+        self._database = runtime.database
+        self._settings = runtime.settings
+        self._access = access
+        self._lifecycle = lifecycle
+        self._retention = retention
+        self.start_run = starter.start_run
+        self.start_batch = starter.start_batch
+        self.start_workflow_step = starter.start_workflow_step
+        self.download_output = Downloads(runtime, access).download_output
+
+    async def get_run(self, request: pb.GetRunRequest, caller: Caller) -> pb.Run:
+        return await self._read(caller, request.id)
+
+    async def watch_run(self, request: pb.WatchRunRequest, caller: Caller) -> AsyncIterator[pb.Run]:
+        last = None
+        signals = self._database.signals
+        async for _ in signals.changes(run_signal(request.id), _OTHER_REPLICA_SECONDS):
+            run = await self._read(caller, request.id)
+            if run != last:
+                yield run
+            if run.state not in store.UNFINISHED:
+                return
+            last = run
+
+    async def list_runs(self, request: pb.ListRunsRequest, caller: Caller) -> pb.ListRunsResponse:
+        return await self._database.read(
+            reading.list_runs, self._settings, caller.account_id, request
+        )
+
+    async def get_batch(self, request: pb.GetBatchRequest, caller: Caller) -> pb.Batch:
+        return await self._database.read(
+            reading.get_batch, self._settings, caller.account_id, request.id
+        )
+
+    async def retry_run(self, request: pb.RetryRunRequest, caller: Caller) -> pb.Run:
+        run = await self._steerable(caller, request.id)
+        runner = await self._access.principal(run.account_id, run.principal_id)
+        await self._access.check_may_run(runner, run.run_order)
+        await self._change(caller, run.id, "run.retry", self._lifecycle.retry)
+        return await self._read(caller, run.id)
+
+    async def cancel_run(self, request: pb.CancelRunRequest, caller: Caller) -> pb.Run:
+        def cancel(tx: Connection, run: Row[Any], now: datetime) -> None:
+            if run.state != pb.Run.STATE_CANCELLED:
+                self._lifecycle.cancel(tx, run, caller.name, now)
+
+        await self._steerable(caller, request.id)
+        await self._change(caller, request.id, "run.cancel", cancel)
+        return await self._read(caller, request.id)
+
+    async def delete_run(self, request: pb.DeleteRunRequest, caller: Caller) -> Empty:
+        await self._change(caller, request.id, "run.delete", self._retention.delete)
+        return Empty()
+
+    async def _read(self, caller: Caller, run_id: str) -> pb.Run:
+        return await self._database.read(reading.get_run, self._settings, caller.account_id, run_id)
+
+    async def _steerable(self, caller: Caller, run_id: str) -> Row[Any]:
+        run = await self._database.read(store.get, caller.account_id, run_id)
+        await self._access.check_may_steer(caller, run)
+        return run
+
+    async def _change(
+        self,
+        caller: Caller,
+        run_id: str,
+        action: str,
+        change: Callable[[Connection, Row[Any], datetime], None],
+    ) -> None:
+        def write(tx: Connection) -> None:
+            store.take_account_turn(tx, caller.account_id)
+            run = store.get(tx, caller.account_id, run_id)
+            change(tx, run, self._runtime.clock())
+            self._runtime.audit(tx, caller, action, f"{run.report}/{run.id}")
+
+        await self._database.write(write)

@@ -1,0 +1,57 @@
+"""The renderer service, put together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from pressrun.api.events.v1.events_pb2 import CaptureFinished, ScheduleDue
+from pressrun.api.renderer.v1 import folder_pb2, internal_pb2, run_pb2, work_pb2
+from pressrun.api.tasks.v1 import tasks_pb2
+from pressrun.runtime.service import Runtime, Service, ServiceDefinition
+from pressrun.runtime.tasks.desk import TaskDesk
+from pressrun_renderer.folders.rpc import FolderService
+from pressrun_renderer.outputs.sweeping import Sweeper
+from pressrun_renderer.outputs.uploads import OutputUploadService
+from pressrun_renderer.runs.access import Access
+from pressrun_renderer.runs.definitions import Definitions
+from pressrun_renderer.runs.internal import RendererInternalService
+from pressrun_renderer.runs.lifecycle import Lifecycle
+from pressrun_renderer.runs.retention import Retention
+from pressrun_renderer.runs.rpc import RunService
+from pressrun_renderer.runs.scheduled import ScheduledStarter
+from pressrun_renderer.runs.stages import Stages
+from pressrun_renderer.runs.starting import Starter
+from pressrun_renderer.settings import RendererSettings
+from pressrun_renderer.tables import metadata
+
+
+@asynccontextmanager
+async def _open(runtime: Runtime[RendererSettings]) -> AsyncIterator[Service]:
+    definitions, access, lifecycle = Definitions(runtime), Access(runtime), Lifecycle(runtime)
+    starter = Starter(runtime, definitions, access, lifecycle)
+    scheduled = ScheduledStarter(runtime, definitions, access, lifecycle)
+    stages = Stages(runtime, access, lifecycle)
+    retention = Retention(runtime, lifecycle)
+    desk = TaskDesk(runtime, stages)
+    runs = RunService(runtime, starter, access, lifecycle, retention)
+    internal = RendererInternalService(runtime.database, definitions, access)
+    uploads = OutputUploadService(runtime)
+    yield Service(
+        rpcs={
+            run_pb2.DESCRIPTOR.services_by_name["RunService"]: runs,
+            folder_pb2.DESCRIPTOR.services_by_name["FolderService"]: FolderService(runtime),
+            internal_pb2.DESCRIPTOR.services_by_name["RendererInternalService"]: internal,
+            work_pb2.DESCRIPTOR.services_by_name["OutputUploadService"]: uploads,
+            tasks_pb2.DESCRIPTOR.services_by_name["RendererTaskService"]: desk,
+        },
+        events={
+            ScheduleDue: scheduled.on_schedule_due,
+            CaptureFinished: stages.on_capture_finished,
+        },
+        loops=[desk.loop, retention.loop, Sweeper(runtime).loop],
+    )
+
+
+SERVICE = ServiceDefinition(
+    "renderer", RendererSettings, metadata, Path(__file__).with_name("migrations"), _open
+)

@@ -1,0 +1,21 @@
+"""The renderer's settings."""
+
+from pydantic import PositiveInt
+
+from pressrun.definition.limits import PackageLimits, ParameterLimits
+from pressrun.runtime.settings import Settings
+
+
+class RendererSettings(Settings, PackageLimits, ParameterLimits):
+    """Runs and their outputs."""
+
+    max_active_runs: PositiveInt = 4
+    """Runs that execute at once in each account. The others wait."""
+    max_batch_runs: PositiveInt = 100
+    """Runs that one request may start."""
+    max_run_labels: PositiveInt = 32
+    """Labels on one run."""
+    max_database_output_bytes: PositiveInt = 8 * 2**20
+    """The size of an output with `DATABASE` storage."""
+    max_file_output_bytes: PositiveInt = 32 * 2**20
+    """The size of an output with `FILE` storage."""

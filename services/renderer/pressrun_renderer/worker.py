@@ -1,0 +1,55 @@
+"""The renderer's worker: renders every output of a run, and only then saves any."""
+
+import itertools
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from pressrun.api.renderer.v1.run_pb2 import Output
+from pressrun.api.renderer.v1.work_pb2 import RenderResult, RenderWork, SaveOutputPieceRequest
+from pressrun.api.renderer.v1.work_pb2_grpc import OutputUploadServiceStub
+from pressrun.api.tasks.v1.tasks_pb2_grpc import RendererTaskServiceStub
+from pressrun.runtime.tasks.job import Job
+from pressrun.runtime.tasks.replica import WorkerDefinition, WorkerRuntime
+from pressrun.runtime.tasks.worker import TaskHandlers
+from pressrun_renderer.outputs.keys import PIECE_BYTES, blob_key
+from pressrun_renderer.render.rendering import Rendering
+from pressrun_renderer.render.settings import RenderSettings
+
+
+class _Renderer:
+    def __init__(self, runtime: WorkerRuntime[RenderSettings]) -> None:
+        self._blobs = runtime.blobs
+        self._settings = runtime.settings
+        self._uploads = OutputUploadServiceStub(runtime.peers.channel)
+
+    async def render(self, work: RenderWork, job: Job) -> RenderResult:
+        rendering = Rendering(work, self._blobs, self._settings, job.scratch, job.checkpoint)
+        result = await job.in_thread(rendering.render)
+        for position, output in enumerate(result.outputs):
+            path = rendering.path_of(position)
+            if output.storage == Output.STORAGE_FILE:
+                key = blob_key(work.run_id, job.claim.token, position, output.format)
+                await job.in_thread(self._blobs.upload, key, path)
+            else:
+                await self._save_in_database(job, position, path)
+        return result
+
+    async def _save_in_database(self, job: Job, position: int, path: Path) -> None:
+        with path.open("rb") as file:
+            for sequence in itertools.count():
+                if not (data := file.read(PIECE_BYTES)):
+                    return
+                await self._uploads.SaveOutputPiece(
+                    SaveOutputPieceRequest(
+                        claim=job.claim, position=position, sequence=sequence, data=data
+                    )
+                )
+
+
+@asynccontextmanager
+async def _open(runtime: WorkerRuntime[RenderSettings]) -> AsyncIterator[TaskHandlers]:
+    yield {RenderWork: _Renderer(runtime).render}
+
+
+WORKER = WorkerDefinition("renderer", RenderSettings, RendererTaskServiceStub, _open)
