@@ -1,0 +1,50 @@
+"""Python values as the API's requests."""
+
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from pressrun.api.common.v1.common_pb2 import ParameterValue
+from pressrun.api.renderer.v1.run_pb2 import StartRunRequest
+from pressrun.definition.parameters import parameter_texts
+from pressrun.runtime.errors import InvalidArgument
+
+Parameters = Mapping[str, object]
+
+
+def parameter_values(parameters: Parameters | None) -> dict[str, ParameterValue]:
+    """`None` stands for a parameter that is not given."""
+    values = {}
+    for name, value in (parameters or {}).items():
+        try:
+            if value is not None:
+                values[name] = ParameterValue(values=parameter_texts(value))
+        except InvalidArgument as error:
+            raise error.within(f"Parameter {name}") from None
+    return values
+
+
+def key_or_new(key: str | None) -> str:
+    """Every start has a key, so that it is safe to repeat when its answer is lost."""
+    return key or str(uuid.uuid4())
+
+
+def split_version(report: str) -> tuple[str, int]:
+    """`sales@3` is version 3 of `sales`, and `sales` its newest, which is written 0."""
+    name, at, version = report.partition("@")
+    if at and not (version.isascii() and version.isdecimal() and 0 < int(version[:11]) < 2**31):
+        raise InvalidArgument(
+            "BAD_VERSION", f"{report!r} names no version. Write NAME@3 for version 3."
+        )
+    return name, int(version or 0)
+
+
+def run_request(report: str | Path, draft: bool) -> StartRunRequest:
+    if isinstance(report, Path):
+        from pressrun.definition.package import Package, PackageLimits
+
+        return StartRunRequest(package=Package.from_folder(report, PackageLimits.load()).to_zip())
+    if draft:
+        return StartRunRequest(report=report, draft=True)
+    name, version = split_version(report)
+    return StartRunRequest(report=name, version=version)

@@ -1,0 +1,3 @@
+from pressrun_cli.main import main
+
+main()

@@ -1,0 +1,101 @@
+"""The demo's steps, on the same code path as a real installation."""
+
+import asyncio
+import os
+import queue
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+
+from pressrun.client import Client
+from pressrun.runtime.clock import utc_now
+from pressrun.runtime.errors import DeadlineExceeded, FailedPrecondition
+from pressrun.runtime.logs import configure_logs
+from pressrun.runtime.settings import Settings, variable
+from pressrun_cli.demo.receiver import Receiver, webhook_receiver
+from pressrun_cli.hosting.embedded import installation
+from pressrun_cli.output import counted
+from pressrun_cli.resources.applying import Applier
+from pressrun_cli.resources.files import read_project
+from pressrun_cli.samples.database import create_sample_database
+
+_RESOURCES = Path(__file__).with_name("resources.yaml")
+_REPORT = Path(__file__).parent.parent / "samples" / "monthly-review"
+_LEAD = timedelta(seconds=3)
+_WAIT_SECONDS = 120
+
+
+def run_demo(out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="pressrun-demo-") as scratch:
+        data = Path(scratch, "data")
+        data.mkdir()
+        _isolate(home=Path(scratch, "home"), file_roots=data)
+        configure_logs(Settings.load())
+        _say("Generating a wholesaler's sales database")
+        create_sample_database(data / "sample.sqlite", utc_now().date())
+        _say("Starting five services and their workers")
+        asyncio.run(_tour(out))
+
+
+def _isolate(home: Path, file_roots: Path) -> None:
+    """The user's own settings could point the demo at their real state, bus or blobs."""
+    for name in [name for name in os.environ if name.upper().startswith("PRESSRUN_")]:
+        del os.environ[name]
+    own = {
+        "home": str(home),
+        "file_roots": str(file_roots),
+        "webhook_allow": "127.0.0.0/8",
+        "log_level": "warning",
+        "log_format": "text",
+    }
+    os.environ.update({variable(name): value for name, value in own.items()})
+
+
+async def _tour(out: Path) -> None:
+    async with installation(port=0, workers=1):
+        with webhook_receiver() as receiver, Client() as client:
+            await asyncio.to_thread(_schedule, client, receiver)
+            notification = await _notification(receiver)
+            await asyncio.to_thread(_save, client, notification, out)
+
+
+def _schedule(client: Client, receiver: Receiver) -> None:
+    applier = Applier(client.channel, lambda line: _say(f"  {line}"))
+    _say("Publishing the report, and scheduling it")
+    applier.apply(read_project([_REPORT]))
+    due = utc_now() + _LEAD
+    os.environ["DEMO_WEBHOOK_URL"] = receiver.url
+    os.environ["DEMO_WEBHOOK_SECRET"] = receiver.secret
+    os.environ["DEMO_TIME"] = f"{due:%Y-%m-%dT%H:%M:%S}"
+    applier.apply(read_project([_RESOURCES]))
+    _say(f"Waiting for the schedule to fall due at {due:%H:%M:%S} UTC")
+
+
+async def _notification(receiver: Receiver) -> dict[str, object]:
+    # Polled, so that Ctrl-C does not have to wait for a blocked thread.
+    for _ in range(_WAIT_SECONDS * 10):
+        try:
+            return dict(await asyncio.to_thread(receiver.received.get, timeout=0.1))
+        except queue.Empty:
+            continue
+    raise DeadlineExceeded("DEMO_TIMED_OUT", f"No notification came in {_WAIT_SECONDS} s.")
+
+
+def _save(client: Client, notification: dict[str, object], out: Path) -> None:
+    _say(f"The webhook received a signed notification: {notification['type']}")
+    runs = list(client.list_runs(schedule="monthly-review"))
+    if not runs:
+        raise FailedPrecondition("DEMO_REFUSED", f"The schedule made no run: {notification}")
+    paths = runs[0].download(out)
+    _say("\nSaved:")
+    for output, path in zip(runs[0].outputs, paths, strict=True):
+        made = output.message
+        size = (
+            counted(made.page_count, "page") if made.page_count else counted(made.row_count, "row")
+        )
+        _say(f"  {path.resolve()} ({size})")
+
+
+def _say(line: str) -> None:
+    print(line, flush=True)

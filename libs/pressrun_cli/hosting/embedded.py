@@ -1,0 +1,88 @@
+"""A whole installation from one command: five services on one port, and their workers."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pressrun.runtime.clock import utc_now
+from pressrun.runtime.errors import FailedPrecondition
+from pressrun.runtime.home import CLIENT_FILE, SECRETS_FILE, read_saved, save_privately
+from pressrun.runtime.host import Host, hosting
+from pressrun.runtime.settings import DEFAULT_PORT, SERVICES, Settings, variable
+from pressrun_catalog.bootstrap import bootstrap
+from pressrun_cli.hosting.cluster import service_definition
+from pressrun_cli.hosting.supervisor import supervising
+
+
+@dataclass(frozen=True)
+class Installation:
+    address: str
+    home: Path
+
+    def __str__(self) -> str:
+        return f"Pressrun is on {self.address}, with its data in {self.home}"
+
+
+@asynccontextmanager
+async def installation(port: int | None, workers: int) -> AsyncIterator[Installation]:
+    settings = Settings.load()
+    home = settings.home.resolve()
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    listen = f"127.0.0.1:{DEFAULT_PORT if port is None else port}"
+    async with AsyncExitStack() as stack:
+        stack.enter_context(_only_one(home))
+        chosen = {"home": str(home), **_secrets(home, settings)}
+        if not os.environ.get(variable("file_roots")):
+            chosen["file_roots"] = str(Path.cwd())
+        chosen["public_url"] = settings.public_url or f"http://{listen}"
+        definitions = [service_definition(name) for name in SERVICES]
+        host = await stack.enter_async_context(hosting(definitions, listen, chosen))
+        await _save_for_clients(home, host)
+        environment = _worker_environment(home, host.address, chosen["service_token"])
+        kinds = ["refresher", "renderer"] * workers
+        await stack.enter_async_context(supervising(kinds, environment, settings.shutdown_seconds))
+        yield Installation(host.address, home)
+
+
+@contextmanager
+def _only_one(home: Path) -> Iterator[None]:
+    with (home / "up.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            address = read_saved(home / CLIENT_FILE).get("address", "its port")
+            raise FailedPrecondition(
+                "HOME_IN_USE",
+                f"Pressrun is already running from {home}, and {address} is in use by it. "
+                "Stop it, or give this one another PRESSRUN_HOME and --port.",
+            ) from None
+        yield
+
+
+def _secrets(home: Path, settings: Settings) -> dict[str, str]:
+    """Those of the environment, or else the ones that the first start generated."""
+    saved = read_saved(home / SECRETS_FILE)
+    if not saved:
+        saved = {name: secrets.token_hex(32) for name in ("service_token", "secret_key")}
+        save_privately(home / SECRETS_FILE, saved)
+    given = {name: getattr(settings, name) for name in saved}
+    return {name: given[name].get_secret_value() if given[name] else saved[name] for name in saved}
+
+
+async def _save_for_clients(home: Path, host: Host) -> None:
+    saved = {**read_saved(home / CLIENT_FILE), "address": host.address}
+    if token := await host.runtimes["catalog"].database.write(bootstrap, utc_now()):
+        saved["token"] = token
+    save_privately(home / CLIENT_FILE, saved)
+
+
+def _worker_environment(home: Path, address: str, service_token: str) -> dict[str, str]:
+    addresses = [f"{service}_address" for service in SERVICES]
+    withheld = {variable(name) for name in ("secret_key", "database_url", "token", *addresses)}
+    inherited = {name: value for name, value in os.environ.items() if name not in withheld}
+    own = {"home": str(home), "address": address, "service_token": service_token}
+    return {**inherited, **{variable(name): value for name, value in own.items()}}

@@ -1,0 +1,30 @@
+"""The life of a server process: start, say so, wait for a signal, stop cleanly."""
+
+import asyncio
+import signal
+import sys
+from contextlib import AbstractAsyncContextManager
+
+from pressrun.runtime.logs import configure_logs
+from pressrun.runtime.settings import Settings
+
+
+def run_until_stopped(
+    running: AbstractAsyncContextManager[object], with_parent: bool = False
+) -> None:
+    """With `with_parent`, also stop when standard input closes, as it does if the parent dies."""
+    configure_logs(Settings.load())
+    asyncio.run(_run(running, with_parent))
+
+
+async def _run(running: AbstractAsyncContextManager[object], with_parent: bool) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    if with_parent:
+        loop.add_reader(sys.stdin, stop.set)
+    async with running as started:
+        print(f"ready: {started}", flush=True)
+        await stop.wait()
+        if with_parent:
+            loop.remove_reader(sys.stdin)

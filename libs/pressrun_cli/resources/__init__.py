@@ -1,0 +1,1 @@
+"""Resource files: reading them, and applying them."""

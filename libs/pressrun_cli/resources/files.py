@@ -1,0 +1,118 @@
+"""Finds and reads what `apply` is given: YAML files, report folders, or folders of both."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pressrun.definition.package import Package, PackageLimits
+from pressrun.definition.problems import REPORT_FILE
+from pressrun.runtime.errors import InvalidArgument, PressrunError
+from pressrun_cli.resources import fields
+from pressrun_cli.resources.kinds import KINDS, Kind
+
+_YAML = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class Resource:
+    kind: Kind
+    message: Any
+    place: str
+
+
+@dataclass
+class Project:
+    resources: list[Resource] = field(default_factory=list)
+    reports: dict[Path, Package] = field(default_factory=dict)
+
+
+def read_project(paths: Sequence[Path]) -> Project:
+    """Reads everything before anything is applied, so that a typing mistake changes nothing."""
+    project = Project()
+    for file in {file.resolve(): file for path in paths for file in _files_at(path)}.values():
+        if file.name != REPORT_FILE:
+            project.resources.extend(read_resources(file))
+            continue
+        try:
+            project.reports[file.parent] = Package.from_folder(file.parent, PackageLimits.load())
+        except PressrunError as error:
+            raise error.within(str(file.parent)) from None
+    _refuse_twins(project.resources)
+    return project
+
+
+def read_resources(file: Path) -> list[Resource]:
+    try:
+        with file.open("rb") as stream:
+            documents = list(yaml.compose_all(stream, yaml.SafeLoader))
+        return [_resource(document) for document in documents if not fields.is_null(document)]
+    except yaml.MarkedYAMLError as error:
+        # Without the line's text, which PyYAML would quote and which may hold a password.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        remedy = "Indent with spaces, and quote values that hold `: ` or start with `*` or `{`."
+        trouble = f"{file}{line}: this is not valid YAML ({error.problem}). {remedy}"
+    except yaml.YAMLError:
+        trouble = f"{file} is not plain UTF-8 text. Save it as UTF-8."
+    except RecursionError:
+        trouble = f"{file} is nested too deeply."
+    raise InvalidArgument("BAD_RESOURCE_FILE", trouble)
+
+
+def _files_at(path: Path) -> list[Path]:
+    if path.is_dir():
+        found = list(_files_below(path))
+        trouble = f"{path} holds no .yaml file and no folder with a {REPORT_FILE}."
+    elif path.exists():
+        found = [path] if path.name == REPORT_FILE or path.suffix.lower() in _YAML else []
+        trouble = f"{path} is neither a .yaml file nor a report folder."
+    else:
+        found, trouble = [], f"{path} does not exist."
+    if not found:
+        raise InvalidArgument("NOTHING_TO_APPLY", trouble)
+    return found
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    for child in sorted(folder.iterdir()):
+        if child.name.startswith("."):
+            continue
+        if child.is_dir():
+            if not (child.is_symlink() and folder.resolve().is_relative_to(child.resolve())):
+                yield from _files_below(child)
+        elif child.name.lower() == REPORT_FILE:
+            yield child.with_name(REPORT_FILE)
+        elif child.suffix.lower() in _YAML:
+            yield child
+
+
+def _resource(document: yaml.Node) -> Resource:
+    pairs = fields.entries(document, "A resource")
+    kinds = {kind.name.lower(): kind for kind in KINDS}
+    known = ", ".join(kind.name for kind in KINDS)
+    if "kind" not in pairs:
+        raise fields.problem(document, f"The resource has no `kind`. Give one of: {known}.")
+    _, named = pairs.pop("kind")
+    kind = kinds.get(fields.text(named, "`kind`").lower())
+    if kind is None:
+        raise fields.problem(named, f"There is no kind `{named.value}`. Use one of: {known}.")
+    message = kind.new()
+    fields.fill(message, pairs.values())
+    if not message.name:
+        raise fields.problem(document, f"The {kind.name} has no `name`.")
+    mark = document.start_mark
+    return Resource(kind, message, f"{mark.name}, line {mark.line + 1}")
+
+
+def _refuse_twins(resources: Sequence[Resource]) -> None:
+    first: dict[tuple[Kind, str], Resource] = {}
+    for resource in resources:
+        twin = first.setdefault((resource.kind, resource.message.name), resource)
+        if twin.message != resource.message:
+            raise InvalidArgument(
+                "RESOURCE_REPEATED",
+                f"{resource.place}: {resource.kind.name} {resource.message.name} is also "
+                f"described, differently, in {twin.place}. Keep one.",
+            )
