@@ -11,7 +11,8 @@ from itertools import takewhile
 
 from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Token, Tokenizer, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
+from sqlglot.tokens import Tokenizer
 
 from pressrun.definition.model import Scalar, Value
 from pressrun.runtime.errors import InvalidArgument

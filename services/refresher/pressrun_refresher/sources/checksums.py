@@ -38,10 +38,11 @@ def _statement(
 ) -> str:
     sums = f"count(*), sum({driver.key_hash([query.column(name) for name in query.key])})"
     if len(ranges) == 1 or (driver.prefers_range_scans and not query.narrowed):
-        return " union all ".join(
+        scans = [
             driver.wrap(query, f"{index}, {sums}", conditions.within(keys))
             for index, keys in enumerate(ranges)
-        )
+        ]
+        return scans[0] if len(scans) == 1 else " union all ".join(f"({scan})" for scan in scans)
     return driver.wrap(query, f"{conditions.position(ranges)}, {sums}") + " group by 1"
 
 

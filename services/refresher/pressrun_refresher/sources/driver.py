@@ -3,12 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from datetime import date, datetime
-from itertools import groupby
+from functools import lru_cache
+from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
+from sqlglot.tokenizer_core import TokenType
 
+from pressrun.definition.sql import tokenize
 from pressrun.runtime.errors import InvalidArgument
 from pressrun.tables.columns import Kind, kind_of
 from pressrun_refresher.sources.encoding import Argument
@@ -67,9 +71,11 @@ class Driver(ABC):
         return '"' + name.replace('"', '""') + '"'
 
     def wrap(self, query: Query, columns: str = "*", condition: str = "") -> str:
-        # No line break is added, so a server's line numbers stay the author's.
+        """A query on the rows of another, on the same lines."""
+        # WITH stays outside: PostgreSQL won't walk an index in order through a subquery with one.
+        steps, main = split_with(query.sql, self.dialect)
         where = f" where {condition}" if condition else ""
-        return f"select {columns} from ({query.sql}) pressrun_rows{where}"
+        return f"{steps}select {columns} from ({main}) pressrun_rows{where}"
 
     def at_or_after(self, column: pa.Field, since: datetime, arguments: list[Argument]) -> str:
         """The condition that a column of times is at or after an instant."""
@@ -126,11 +132,26 @@ class RangeDriver(Driver):
         return column
 
 
+@lru_cache(maxsize=16)
+def split_with(sql: str, dialect: str) -> tuple[str, str]:
+    """A statement's WITH clause, if it has one before a plain SELECT, and the rest."""
+    if sql.lstrip()[:4].lower() != "with":
+        return "", sql
+    depth = 0
+    for before, token in pairwise(tokenize(sql, dialect)):
+        depth += (token.token_type is TokenType.L_PAREN) - (token.token_type is TokenType.R_PAREN)
+        if token.token_type is TokenType.SELECT and not depth:
+            if before.token_type is not TokenType.R_PAREN:
+                break
+            return sql[: token.start], sql[token.start :]
+    return "", sql
+
+
 def group_tables(rows: Iterable[Row]) -> list[Table]:
     """Tables from sorted rows of schema, table, is a view, column, type and nullable."""
     return [
         Table(schema, name, bool(is_view), tuple(_column(row) for row in columns))
-        for (schema, name, is_view), columns in groupby(rows, key=lambda row: tuple(row)[:3])
+        for (schema, name, is_view), columns in groupby(rows, key=itemgetter(0, 1, 2))
     ]
 
 

@@ -23,7 +23,12 @@ from pressrun_refresher.sources.text_columns import batch_of
 from pressrun_refresher.sources.threaded import ThreadedDriver, named, placeholder, transpose
 from pressrun_refresher.sources.value_columns import from_values
 
-_SQLGLOT_NAMES = {"mssql": "tsql", "cockroachdb": "postgres", "awsathena": "athena"}
+_SQLGLOT_NAMES = {
+    "mssql": "tsql",
+    "postgresql": "postgres",
+    "cockroachdb": "postgres",
+    "awsathena": "athena",
+}
 _WITH_READ_ONLY_TRANSACTIONS = ("oracle", "postgresql", "cockroachdb", "redshift")
 
 
@@ -31,8 +36,6 @@ class GenericDriver(ThreadedDriver):
     def __init__(self, url: URL, access: Access, settings: SourceSettings) -> None:
         super().__init__(access, settings)
         self._url = url
-        name = _SQLGLOT_NAMES.get(url.get_backend_name(), url.get_backend_name())
-        self.dialect = name if Dialect.get(name) else ""
 
     def _connect(self) -> None:
         try:
@@ -52,6 +55,8 @@ class GenericDriver(ThreadedDriver):
             raise failures.unreachable(self._url, error.orig) from None
         except (SQLAlchemyError, TypeError, ValueError) as error:
             raise failures.bad_url(self._url, getattr(error, "orig", error)) from None
+        name = _SQLGLOT_NAMES.get(engine.name, engine.name)
+        self.dialect = name if Dialect.get(name) else ""
         self._raw = self._connection.connection.driver_connection
         self._begin()
 
@@ -112,8 +117,8 @@ class GenericDriver(ThreadedDriver):
         return f"{dialect.name} {'.'.join(map(str, dialect.server_version_info or ()))}".strip()
 
     async def now(self) -> datetime:
-        moment = await self._call(lambda: self._connection.scalar(select(func.current_timestamp())))
-        assert moment is not None
+        asking = select(func.current_timestamp())
+        moment: datetime = await self._call(lambda: self._connection.execute(asking).scalar_one())
         return (moment if moment.tzinfo else moment.replace(tzinfo=self.zone)).astimezone(UTC)
 
     async def tables(self) -> list[Table]:

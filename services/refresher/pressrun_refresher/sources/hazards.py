@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from pressrun.definition.sql import tokenize
 from pressrun_refresher.sources.driver import RangeDriver

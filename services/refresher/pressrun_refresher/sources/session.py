@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 import pyarrow as pa
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from pressrun.definition.model import Code, SortKey, Value
 from pressrun.definition.sql import bind, statement_tokens

@@ -8,19 +8,24 @@ from typing import Any, cast
 
 import pyarrow as pa
 import pymysql
-from pymysql.constants import CR, ER
-from pymysql.converters import encoders, escape_string
+from pymysql.constants import ER
+from pymysql.converters import escape_string
 from pymysql.cursors import Cursor, SSCursor
 from sqlalchemy import URL
-from sqlalchemy.dialects.mysql.pymysql import MySQLDialect_pymysql
 
 from pressrun.definition.sql import tokenize
 from pressrun.runtime.errors import PressrunError
 from pressrun_refresher.sources import failures, hazards
-from pressrun_refresher.sources.driver import RangeDriver, Row, group_tables
+from pressrun_refresher.sources.driver import RangeDriver, Row, group_tables, split_with
 from pressrun_refresher.sources.encoding import Argument
 from pressrun_refresher.sources.interface import Access, Query, Table
 from pressrun_refresher.sources.mysql import columns, zones
+from pressrun_refresher.sources.mysql.connection import (
+    Connection,
+    code_and_message,
+    connect,
+    is_passing,
+)
 from pressrun_refresher.sources.settings import SourceSettings
 from pressrun_refresher.sources.text_columns import batch_of
 from pressrun_refresher.sources.threaded import ThreadedDriver, transpose
@@ -40,8 +45,6 @@ _CUT_SHORT = (1260, 1301, 1931)
 """Mere warnings, that GROUP_CONCAT, a long value or a recursion was cut short."""
 _TIMED_OUT = (1969, 3024)
 _NOT_READ_ONLY = 1792
-_PASSING = (1040, 1053, 1203, 1205, 1213, 1226, 1412, 1927)
-"""Too many connections, a shutdown, a lock, a table that has changed, and a killed session."""
 _NOT_GRANTED = (ER.DBACCESS_DENIED_ERROR, ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR)
 
 
@@ -55,30 +58,9 @@ class MysqlDriver(ThreadedDriver, RangeDriver):
         self._offset: timezone | None = None
         self._cursor: Cursor | None = None
 
-    def _new_connection(self) -> "pymysql.Connection[Any]":
+    def _new_connection(self) -> Connection:
         seconds = self.settings.source_connect_seconds
-        try:
-            _, options = cast(Any, MySQLDialect_pymysql)().create_connect_args(self._url)
-            options |= {
-                "charset": "utf8mb4",
-                "connect_timeout": seconds,
-                "read_timeout": self.timeout + seconds,
-                "program_name": self.access.application_name,
-                # No decoders: values stay the server's text. Nor may the URL switch these on.
-                "conv": encoders,
-                "client_flag": 0,
-                "local_infile": False,
-            }
-            return pymysql.connect(**options)
-        except (TypeError, ValueError, OverflowError, OSError, RuntimeError) as error:
-            raise failures.bad_url(self._url, error) from None
-        except pymysql.MySQLError as error:
-            code, message = _parts(error)
-            if _is_passing(code):
-                raise failures.unreachable(self._url, message) from None
-            if code == ER.BAD_DB_ERROR:
-                raise failures.bad_url(self._url, message) from None
-            raise failures.login_refused(self._url, message) from None
+        return connect(self._url, self.access.application_name, seconds, self.timeout + seconds)
 
     def _connect(self) -> None:
         self._connection = self._new_connection()
@@ -102,7 +84,7 @@ class MysqlDriver(ThreadedDriver, RangeDriver):
                 self._fetch(f"set time_zone = {_literal(self.access.time_zone)}")
                 return
             except pymysql.MySQLError as error:
-                if _parts(error)[0] != ER.UNKNOWN_TIME_ZONE:
+                if code_and_message(error)[0] != ER.UNKNOWN_TIME_ZONE:
                     raise
         self._offset = zones.current_offset(self.zone)
         self._fetch(f"set time_zone = '{zones.offset_name(self._offset)}'")
@@ -115,7 +97,7 @@ class MysqlDriver(ThreadedDriver, RangeDriver):
 
     def _interrupt(self) -> None:
         with self._new_connection() as other, other.cursor() as cursor:
-            cursor.execute(f"kill {self._connection.thread_id()}")
+            cursor.execute(f"kill {cast(Any, self._connection).thread_id()}")
 
     def _fetch(self, sql: str) -> list[Row]:
         with self._connection.cursor() as cursor:
@@ -127,9 +109,12 @@ class MysqlDriver(ThreadedDriver, RangeDriver):
         return await self._call(lambda: self._fetch(sql))
 
     async def _columns(self, query: Query) -> list[Any]:
+        # Not a subquery: the server works out a one-row subquery even under LIMIT 0.
+        steps, main = split_with(query.sql, self.dialect)
+
         def describe() -> list[Any]:
             with self._connection.cursor() as cursor:
-                cursor.execute(f"{self.wrap(query)} limit 0")
+                cursor.execute(f"{steps}({main}) limit 0")
                 return _described(cursor)
 
         return await self._call(describe, query)
@@ -224,10 +209,10 @@ class MysqlDriver(ThreadedDriver, RangeDriver):
     def _classify(self, error: Exception, query: Query | None) -> PressrunError | None:
         if not isinstance(error, pymysql.MySQLError):
             return None
-        code, message = _parts(error)
+        code, message = code_and_message(error)
         if code in _TIMED_OUT:
             return failures.timed_out(self.timeout)
-        if _is_passing(code):
+        if is_passing(code):
             return failures.interrupted(message)
         if code in _NOT_GRANTED:
             return failures.not_granted(message)
@@ -239,7 +224,7 @@ class MysqlDriver(ThreadedDriver, RangeDriver):
             return failures.query_failed(message)
         start, _, line = message.rpartition(" at line ")
         if line.isdigit():
-            start = start.replace(") pressrun_rows limit 0", "")
+            start = start.replace(") limit 0", "")
             return failures.bad_sql(start, query, int(line))
         return failures.bad_sql(message, query)
 
@@ -262,14 +247,3 @@ def _literal(text: str) -> str:
 
 def _among(column: str, names: set[str]) -> str:
     return f"convert(lower({column}) using utf8mb4) in ({', '.join(map(_literal, names))})"
-
-
-def _parts(error: pymysql.MySQLError) -> tuple[int, str]:
-    if len(error.args) == 2:
-        return error.args[0], error.args[1] or "The connection is closed"
-    return 0, str(error)
-
-
-def _is_passing(code: int) -> bool:
-    """The client's own errors are all about the connection."""
-    return code in _PASSING or code == 0 or CR.CR_ERROR_FIRST <= code < 3000

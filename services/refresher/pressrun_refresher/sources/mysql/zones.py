@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timezone
 from functools import cache
 from zoneinfo import ZoneInfo
 
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from pressrun.runtime.errors import FailedPrecondition
 
