@@ -1,11 +1,10 @@
 """What publishing can know to be wrong with a layout, before there is any data."""
 
-from collections.abc import Collection
-
 from pressrun.definition.layout import model
 from pressrun.definition.layout.images import ImageSettings, check_images
 from pressrun.definition.layout.places import at_line, bad_layout
 from pressrun.definition.model import Report
+from pressrun.definition.problems import suggestion
 from pressrun.tables.formats import check_format
 from pressrun.tables.templates import placeholders
 
@@ -32,18 +31,15 @@ def _check_names(part: model.Part, report: Report) -> None:
             if found.column:
                 datasets.append(found.name)
             elif found.name not in known:
-                raise bad_layout(
-                    part.line,
-                    f"{{{found.name}}} is not a parameter. Use {_one_of(known)}, or "
-                    "{dataset.column}; for a brace itself, write it twice.",
-                )
+                remedy = suggestion(found.name, known, "Declare it with <parameter>.")
+                raise bad_layout(part.line, f"{{{found.name}}} is not a parameter. {remedy}")
     # A prepare script may add datasets, so their names are known only in a run.
     if report.prepare is not None:
         return
     defined = [source.name for source in report.sources] + [query.name for query in report.queries]
     for name in datasets:
         if name not in defined:
-            remedy = f"Use {_one_of(defined)}." if defined else "Add a <source>."
+            remedy = suggestion(name, defined, "Add a <source> or a <query> of that name.")
             raise bad_layout(part.line, f"The report has no dataset {name}. {remedy}")
 
 
@@ -62,7 +58,3 @@ def _check_comparison(tile: model.Tile) -> None:
             "A tile compares one number with another. Give value and compare one placeholder "
             'each, as in compare="{totals.last_year}".',
         )
-
-
-def _one_of(names: Collection[str]) -> str:
-    return ("one of " if len(names) > 1 else "") + ", ".join(names)

@@ -11,9 +11,11 @@ from pressrun.definition.layout import model
 from pressrun.definition.layout.images import from_uri, to_uri
 from pressrun.definition.layout.model import Align, Block, ChartKind, Layout, Span
 from pressrun.definition.layout.places import at_line, bad_layout
+from pressrun.definition.problems import suggestion
 
 _SMALLEST_BODY = 50
 """Millimetres of width and of height that the margins must leave."""
+_PICTURE_ENDINGS = (".png", ".jpg", ".jpeg")
 _XML_SPACE = re.compile(r"[ \t\r\n]+")
 
 
@@ -219,10 +221,12 @@ def _image(element: Element, files: Mapping[str, bytes]) -> model.Image:
         elif path in files:
             uri = to_uri(files[path])
         else:
+            pictures = [name for name in files if name.lower().endswith(_PICTURE_ENDINGS)]
+            remedy = suggestion(path, pictures, "Put the PNG or JPEG there.")
             raise bad_layout(
                 line,
-                f"The report's folder has no file {source}. Put the PNG or JPEG there and give "
-                "its name in the same letter case; other paths and URLs are never opened.",
+                f"The report's folder has no file {source}, and no other path or URL is opened. "
+                f"{remedy}",
             )
     return model.Image(line=line, uri=uri, width=_number(element, "width"), align=_align(element))
 

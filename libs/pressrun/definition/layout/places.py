@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pressrun.runtime.errors import Cancelled, InvalidArgument, PressrunError
-
-_FILE = "report.xml, line "
+from pressrun.definition.problems import REPORT_FILE, place, problem
+from pressrun.runtime.errors import Aborted, Cancelled, PressrunError
 
 
 def bad_layout(line: int, message: str) -> PressrunError:
-    return InvalidArgument("BAD_LAYOUT", f"{_FILE}{line}: {message}")
+    return problem(line, "BAD_LAYOUT", message)
 
 
 @contextmanager
@@ -18,6 +17,6 @@ def at_line(line: int) -> Iterator[None]:
     try:
         yield
     except PressrunError as error:
-        if isinstance(error, Cancelled) or error.message.startswith(_FILE):
+        if isinstance(error, Aborted | Cancelled) or error.message.startswith(REPORT_FILE):
             raise
-        raise error.within(f"{_FILE}{line}") from None
+        raise error.within(place(line)) from None

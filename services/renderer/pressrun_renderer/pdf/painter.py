@@ -29,7 +29,10 @@ class Painter:
     def __init__(self, path: Path, width: float, height: float, title: str) -> None:
         # Without an initial font, the file would refer to Helvetica, which is not embedded.
         self._canvas = Canvas(
-            str(path), (width, height), pageCompression=1, initialFontName=main_font().fontName
+            str(path),
+            (width, height),
+            pageCompression=1,
+            initialFontName=main_font().fontName,  # type: ignore[arg-type]
         )
         self._canvas.setTitle(title)
         self._canvas.setCreator("Pressrun")

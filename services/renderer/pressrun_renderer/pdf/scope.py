@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pressrun.definition.layout.model import Key
+from pressrun.definition.problems import suggestion
 from pressrun.runtime.errors import FailedPrecondition
 from pressrun.tables.columns import Kind, kind_of
 from pressrun.tables.dataset import BATCH_ROWS, Dataset, MemoryDataset
@@ -26,10 +27,8 @@ class Scope:
 
     def dataset(self, name: str) -> Dataset:
         if name not in self.datasets:
-            raise FailedPrecondition(
-                "UNKNOWN_DATASET",
-                f"The run has no dataset {name}. Use one of {', '.join(self.datasets)}.",
-            )
+            remedy = suggestion(name, self.datasets, "Add it in the prepare script.")
+            raise FailedPrecondition("UNKNOWN_DATASET", f"The run has no dataset {name}. {remedy}")
         return self.datasets[name]
 
     def field(self, dataset: str, column: str) -> pa.Field:
@@ -39,16 +38,16 @@ class Scope:
         # A script that was given no rows had no chance to add its columns.
         if not rows.row_count:
             return pa.field(column, pa.null())
+        remedy = suggestion(column, rows.schema.names, "Add it to the query.")
         raise FailedPrecondition(
-            "UNKNOWN_COLUMN",
-            f"Dataset {dataset} has no column {column}. Use one of {', '.join(rows.schema.names)}.",
+            "UNKNOWN_COLUMN", f"Dataset {dataset} has no column {column}. {remedy}"
         )
 
     def load(self, dataset: str, columns: Sequence[str]) -> pa.Table:
         """These columns in memory. The caller has checked the number of rows."""
         names = list(dict.fromkeys(columns))
         schema = pa.schema([self.field(dataset, name) for name in names])
-        batches = [batch.select(names) for batch in self.dataset(dataset).batches() if len(batch)]
+        batches = [batch.select(names) for batch in _filled_batches(self.dataset(dataset))]
         return pa.Table.from_batches(batches, schema).combine_chunks()
 
     def text(self, template: str) -> str:
@@ -59,7 +58,7 @@ class Scope:
             return self.names.get(placeholder.name)
         field = self.field(placeholder.name, placeholder.column)
         first = None
-        for batch in self.dataset(placeholder.name).batches():
+        for batch in _filled_batches(self.dataset(placeholder.name)):
             for value in pc.unique(batch.column(field.name))[:2]:
                 if first is not None and not value.equals(first):
                     raise FailedPrecondition(
@@ -86,9 +85,7 @@ class Scope:
         fields = {key.dataset: self.field(key.dataset, key.column) for key in keys}
         leader = fields[keys[0].dataset]
         seen: set[str | None] = set()
-        for batch in self.dataset(keys[0].dataset).batches():
-            if not len(batch):
-                continue
+        for batch in _filled_batches(self.dataset(keys[0].dataset)):
             texts = column_text(batch.column(leader.name), leader, self.zone)
             for value in pc.unique(texts).to_pylist():
                 if value not in seen:
@@ -107,6 +104,11 @@ def held_if_small(dataset: Dataset) -> Dataset:
     return MemoryDataset(pa.Table.from_batches(list(dataset.batches()), dataset.schema))
 
 
+def _filled_batches(dataset: Dataset) -> Iterator[pa.RecordBatch]:
+    """Leaves out empty ones, which may lack a column that `Scope.field` allowed."""
+    return (batch for batch in dataset.batches() if len(batch))
+
+
 @dataclass(frozen=True)
 class _Share:
     """The rows of a dataset that have one key. Keys match by their text, whatever their types."""
@@ -122,10 +124,9 @@ class _Share:
         return self.whole.schema
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        for batch in self.whole.batches():
-            if len(batch):
-                texts = column_text(batch.column(self.field.name), self.field, self.zone)
-                yield batch.filter(pc.is_in(texts, pa.array([self.key], pa.string())))
+        for batch in _filled_batches(self.whole):
+            texts = column_text(batch.column(self.field.name), self.field, self.zone)
+            yield batch.filter(pc.is_in(texts, pa.array([self.key], pa.string())))
 
 
 def _share(whole: Dataset, field: pa.Field, key: str | None, zone: ZoneInfo) -> Dataset:

@@ -62,8 +62,8 @@ def add_tiles(flow: Flow, tiles: Tiles, scope: Scope, theme: Theme) -> None:
 def _figure_style(values: list[str], width: float, theme: Theme) -> Style:
     """One size for all. Words wrap once it would be small, but a number goes on shrinking."""
     style = theme.figure
-    line = max(widest_line(value, style) for value in values)
-    word = max(widest_word(value, style) for value in values)
+    line = max(widest_line(value, style) for value in values) or width
+    word = max(widest_word(value, style) for value in values) or width
     scale = min(1, max(width / line, 0.7), width / word)
     return style.sized(max(style.size * scale, theme.small.size))
 

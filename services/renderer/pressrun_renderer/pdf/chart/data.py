@@ -18,11 +18,11 @@ from pressrun_renderer.pdf.colors import Color, palette
 from pressrun_renderer.pdf.document import Document
 from pressrun_renderer.pdf.numbers import decimals, number_texts, places_of, shown
 from pressrun_renderer.pdf.scope import Scope
-from pressrun_renderer.pdf.scripts import drawable
-from pressrun_renderer.pdf.table.content import BLANK
+from pressrun_renderer.pdf.scripts import BLANK, drawable
 
 _DATES = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
 _MIDNIGHT = re.compile(r"\d{4}-\d\d-(\d\d)( 00:00:00([+-].*)?)?")
+_MONTH = "MMM yyyy"
 _LARGEST_EXPONENT = 100
 
 
@@ -81,7 +81,9 @@ def chart_data(chart: Chart, scope: Scope, document: Document) -> ChartData:
         columns = [[values.get(key) for key in keys] for values in by_owner.values()]
 
     is_dated = kind_of(field) in _DATES
-    pattern = chart.x_format or (_date_pattern(keys) if is_dated else None)
+    shortest = _date_pattern(keys) if is_dated else None
+    pattern = chart.x_format or shortest
+    is_timed = is_dated and not x.null_count
     colors = palette(document.theme.accent, len(names))
     return ChartData(
         categories=[text or BLANK for text in shown(x, field, pattern, scope.zone)],
@@ -89,7 +91,7 @@ def chart_data(chart: Chart, scope: Scope, document: Document) -> ChartData:
         # SQLite has no dates, so its 2027-01 and 2027-02 arrive as text.
         is_sequence=is_ordered
         or (all(k and k[0].isdigit() for k in keys) and keys == sorted(keys)),
-        times=_times(x) if is_dated and not x.null_count else None,
+        times=_times(x, keys, in_months=shortest == _MONTH) if is_timed else None,
         pattern=chart.format,
         zone=scope.zone,
     )
@@ -153,9 +155,13 @@ def _date_pattern(keys: Sequence[str | None]) -> str | None:
     if not all(days):
         return None
     is_monthly = len(days) > 1 and all(day and day[1] == "01" for day in days)
-    return "MMM yyyy" if is_monthly else "d MMM yyyy"
+    return _MONTH if is_monthly else "d MMM yyyy"
 
 
-def _times(x: pa.ChunkedArray) -> list[int] | None:
-    times: list[int] = x.cast(pa.int32() if pa.types.is_date32(x.type) else pa.int64()).to_pylist()
+def _times(x: pa.ChunkedArray, keys: Sequence[str], *, in_months: bool) -> list[int] | None:
+    """`None` unless they rise. Months count as equally long."""
+    if in_months:
+        times = [int(key[:4]) * 12 + int(key[5:7]) for key in keys]
+    else:
+        times = x.cast(pa.int32() if pa.types.is_date32(x.type) else pa.int64()).to_pylist()
     return times if times == sorted(set(times)) else None

@@ -11,7 +11,7 @@ from pressrun_renderer.pdf.chart.data import ChartData
 from pressrun_renderer.pdf.chart.labels import Label, label_marks, uncrowded
 from pressrun_renderer.pdf.chart.legend import SWATCH_EMS, swatch
 from pressrun_renderer.pdf.colors import HAIRLINE, INK, WHITE, Color, legible_on, palette
-from pressrun_renderer.pdf.marks import Box, Curve, Group, Mark, Point, Shape, dot
+from pressrun_renderer.pdf.marks import Box, Curve, Group, Mark, Path, Point, Shape, dot
 from pressrun_renderer.pdf.numbers import exact_sum, number_texts, quotient
 from pressrun_renderer.pdf.theme import MM, Theme
 from pressrun_renderer.pdf.typeface import Style
@@ -122,7 +122,7 @@ def _slices(
     edge = WHITE if sum(map(bool, shares)) > 1 else None
     for (start, end), color in zip(_angles(shares), colors, strict=True):
         if end > start:
-            path = [(0.0, 0.0), _on_circle(start, radius), *_arc(start, end, radius)]
+            path: Path = [(0, 0), _on_circle(start, radius), *_arc(start, end, radius)]
             marks.append(Shape([path], fill=color, stroke=edge, weight=0.9))
     return [*marks, Shape([dot(0, 0, hole)] if hole else [], fill=WHITE)]
 

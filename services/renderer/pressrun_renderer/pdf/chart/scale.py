@@ -12,6 +12,8 @@ from pressrun_renderer.pdf.numbers import EXACT, number_texts, places_of
 
 _EMPTY_FRACTION = re.compile(r"(?<=\d)\.0+(?!\d)")
 _STEPS_TRIED = 12
+_FLAT = Decimal("1e-9")
+"""A line that moves by less than this share is flat: the rest is rounding noise."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ def value_scale(data: ChartData, intervals: int, *, stacked: bool, from_zero: bo
     ends = [span[1] for spans in stacks(data, stacked) for span in spans if span] or [Decimal(0)]
     low, high = min(ends), max(ends)
     # A line far from zero is shown closer up. Bars and areas are read by size, and never are.
-    is_far = low != high and (low > high / 2 > 0 or high < low / 2 < 0)
+    varies = high - low > abs(high) * _FLAT
+    is_far = varies and (low > high / 2 > 0 or high < low / 2 < 0)
     if from_zero or not is_far:
         low, high = min(low, Decimal(0)), max(high, Decimal(0))
     if low == high:

@@ -28,7 +28,8 @@ def add_table(flow: Flow, table: Table, scope: Scope, document: Document) -> Non
     count = scope.dataset(table.dataset).row_count
     # No row is lower than a line of the smallest type, so this is known without reading any.
     lowest = min(SMALLEST_SIZE, theme.cell.size) * theme.cell.spacing
-    if count * lowest > flow.height * document.limits.max_pdf_pages:
+    capacity = flow.height * document.limits.max_pdf_pages
+    if count * lowest > capacity:
         raise document.too_long(f"The table of {table.dataset}, with {count:,} rows,")
 
     add_caption(flow, scope.text(table.title), theme)
@@ -37,6 +38,9 @@ def add_table(flow: Flow, table: Table, scope: Scope, document: Document) -> Non
         flow.put(notice(scope.text(table.empty), flow.width, theme), "The text")
         return
     grid = plan_grid(content, flow.width, theme)
+    # Wrapping megabytes of text takes long, and this much can be told without it.
+    if grid.least_lines * grid.size * theme.cell.spacing > capacity:
+        raise document.too_long(f"The text in the table of {table.dataset}")
     setter = Typesetter(grid, theme)
     header = setter.strip(Row(Role.HEADER, [column.label for column in content.columns]))
     if content.rows:

@@ -14,11 +14,9 @@ from pressrun.tables.columns import Kind, is_numeric, kind_of
 from pressrun.tables.text import column_text
 from pressrun_renderer.pdf.numbers import shown
 from pressrun_renderer.pdf.scope import Scope
-from pressrun_renderer.pdf.scripts import drawable
+from pressrun_renderer.pdf.scripts import BLANK, drawable
 from pressrun_renderer.pdf.table.totals import totals
 from pressrun_renderer.pdf.theme import MM
-
-BLANK = "(blank)"
 
 
 class Role(Enum):
@@ -71,15 +69,13 @@ class _Group:
 
 def table_content(table: Table, scope: Scope) -> Content:
     names = scope.dataset(table.dataset).schema.names
-    declared = table.columns or [
-        TableColumn(line=table.line, field=name)
-        for name in [name for name in names if name not in table.group_by] or names
-    ]
-    for column in declared:
-        with at_line(column.line):
-            scope.field(table.dataset, column.field)
-    data = scope.load(table.dataset, [column.field for column in declared] + [*table.group_by])
-    columns = [_column(column, data, scope) for column in declared]
+    ungrouped = [name for name in names if name not in table.group_by]
+    specs = table.columns or [TableColumn(line=table.line, field=n) for n in ungrouped or names]
+    for spec in specs:
+        with at_line(spec.line):
+            scope.field(table.dataset, spec.field)
+    data = scope.load(table.dataset, [*(spec.field for spec in specs), *table.group_by])
+    columns = [_column(spec, data, scope) for spec in specs]
     if not len(data):
         return Content(columns, [])
 
@@ -88,19 +84,15 @@ def table_content(table: Table, scope: Scope) -> Content:
         for name in table.group_by
     ]
     whole = _grouped("", -1, range(len(data)), keys)
-    groups = list(whole.walk())
-    figures = []
-    for spec, column in zip(declared, columns, strict=True):
-        with at_line(spec.line):
-            if spec.total:
-                members = [group.members for group in groups]
-                figures.append(totals(spec, data, column.cells, members, scope.zone))
-            else:
-                figures.append([scope.text(spec.total_text)] + [""] * (len(groups) - 1))
+    groups = [group.members for group in whole.walk()]
+    figures = [
+        _figures(spec, column, data, groups, scope)
+        for spec, column in zip(specs, columns, strict=True)
+    ]
     feet = iter(zip(*figures, strict=True))
     cells = list(zip(*(column.cells for column in columns), strict=True))
     label = scope.text(table.total_label)
-    has_subtotals = any(column.total for column in declared)
+    has_subtotals = any(spec.total for spec in specs)
 
     def rows_of(group: _Group) -> Iterator[Row]:
         foot = next(feet)
@@ -116,6 +108,16 @@ def table_content(table: Table, scope: Scope) -> Content:
             yield Row(Role.SUBTOTAL, foot, f"{label} · {group.name}", group.level)
 
     return Content(columns, list(rows_of(whole)))
+
+
+def _figures(
+    spec: TableColumn, column: Column, data: pa.Table, groups: Sequence[Sequence[int]], scope: Scope
+) -> list[str]:
+    """What stands below each group in this column. The first group is the whole table."""
+    with at_line(spec.line):
+        if spec.total:
+            return totals(spec, data, column.cells, groups, scope.zone)
+        return [scope.text(spec.total_text)] + [""] * (len(groups) - 1)
 
 
 def _column(column: TableColumn, data: pa.Table, scope: Scope) -> Column:

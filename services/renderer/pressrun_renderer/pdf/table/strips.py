@@ -110,7 +110,10 @@ class Typesetter:
 
     def _ruling(self, strips: Sequence[Strip], edges: Sequence[float]) -> list[Mark]:
         width = self._grid.width
-        panels, light, medium, strong = [], [], [], []
+        panels = []
+        light: list[float] = []
+        medium: list[float] = []
+        strong: list[float] = []
         for strip, (top, bottom) in zip(strips, pairwise(edges), strict=True):
             role = strip.row.role
             if role is Role.TOTAL or (role is Role.GROUP and strip.row.level == 0):

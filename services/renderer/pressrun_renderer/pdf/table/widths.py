@@ -39,6 +39,8 @@ class Grid:
     padding: float
     width: float
     slots: Sequence[Slot]
+    least_lines: float
+    """The fullest column cannot be wrapped into fewer."""
 
     @property
     def is_tight(self) -> bool:
@@ -56,6 +58,8 @@ class _Need:
     comfortable: float
     cells: float
     most: float
+    ink: float
+    """All the cells' text, end to end and without its spaces."""
 
 
 def plan_grid(content: Content, width: float, theme: Theme) -> Grid:
@@ -84,7 +88,8 @@ def plan_grid(content: Content, width: float, theme: Theme) -> Grid:
         fits = needs[i].cells * size <= own + SLACK and not any("\n" in c for c in column.cells)
         slots.append(Slot(x + padding + before, own, column.align, fits))
         x += widths[i] + extra + 2 * padding
-    return Grid(size, padding, x, slots)
+    least_lines = max(n.ink * size / slot.width for n, slot in zip(needs, slots, strict=True))
+    return Grid(size, padding, x, slots, least_lines)
 
 
 def _need(column: Column, feet: Sequence[str], theme: Theme) -> _Need:
@@ -116,6 +121,7 @@ def _need(column: Column, feet: Sequence[str], theme: Theme) -> _Need:
         comfortable=max(comfortable, title_word),
         cells=cells,
         most=max(cells, title),
+        ink=plain.width("".join("".join(column.cells).split())) if cells > word else 0,
     )
 
 

@@ -1,0 +1,112 @@
+"""Parquet to a PDF table, beside ReportLab's own LongTable."""
+
+import io
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from benchmarks.harness import (
+    Measurement,
+    Result,
+    Verdict,
+    faster,
+    measure,
+    scaled,
+    timed,
+    without_pandas,
+)
+from benchmarks.table import ParquetFileDataset, parquet_file
+
+PAGES = 100
+ROWS_PER_PAGE = 28
+"""On landscape A4 in the default style, where each row of the table takes one line."""
+LINEAR = 1.25
+
+
+def run(scale: float) -> Iterator[Result]:
+    most = scaled(PAGES, scale)
+    sizes = sorted({max(1, most // 4), max(1, most // 2), most})
+    ours = {pages: _measure(with_pressrun, pages) for pages in sizes}
+    for pages, measurement in ours.items():
+        yield Result(f"PDF, {pages} pages", "Pressrun", measurement)
+    peer = _measure(with_long_table, most)
+    yield Result(
+        f"PDF, {most} pages", "Platypus LongTable", peer, faster(ours[most], peer, times=4)
+    )
+    growth = (ours[most].seconds / most) / (ours[sizes[0]].seconds / sizes[0])
+    verdict = Verdict(f"{growth:.2f}x the time a page", f"<= {LINEAR:g}x", growth <= LINEAR)
+    yield Result(f"PDF, {most} pages against {sizes[0]}", "Pressrun", verdict=verdict)
+
+
+def _measure(contender, pages: int) -> Measurement:
+    import pdfplumber
+
+    rows = pages * ROWS_PER_PAGE
+    with tempfile.TemporaryDirectory() as folder:
+        target = Path(folder, "orders.pdf")
+        measurement = measure(contender, parquet_file(rows), target)
+        with pdfplumber.open(target) as pdf:
+            assert len(pdf.pages) == pages, f"{contender.__name__} wrote {len(pdf.pages)} pages"
+            last_page = pdf.pages[-1].extract_text()
+    assert f"\n{rows} " in last_page, f"{contender.__name__} lost rows"
+    return measurement
+
+
+# Both contenders load their fonts before the clock starts, as a worker does once.
+
+
+def with_pressrun(source: Path, target: Path) -> None:
+    without_pandas()
+    from pressrun.definition.layout.model import Layout, Table
+    from pressrun_renderer.pdf.font_files import main_font
+    from pressrun_renderer.pdf.settings import PdfSettings
+    from pressrun_renderer.pdf.writer import write_pdf
+
+    layout = Layout(line=1, page_size=(297, 210), blocks=(Table(line=1, dataset="orders"),))
+    datasets = {"orders": ParquetFileDataset(source)}
+    limits = PdfSettings(max_pdf_pages=datasets["orders"].row_count)
+    main_font()
+    main_font(bold=True)
+    with timed():
+        write_pdf(
+            layout,
+            datasets,
+            target,
+            title="Orders",
+            parameters={},
+            zone=ZoneInfo("Europe/London"),
+            limits=limits,
+            checkpoint=lambda: None,
+        )
+
+
+def with_long_table(source: Path, target: Path) -> None:
+    """At its fastest: plain strings that cannot wrap, and no ASCII85."""
+    without_pandas()
+    import pyarrow.parquet as pq
+    import pymupdf_fonts
+    from reportlab import rl_config
+    from reportlab.lib.pagesizes import A4, landscape
+    from reportlab.pdfbase.pdfmetrics import registerFont
+    from reportlab.pdfbase.ttfonts import TTFont
+    from reportlab.platypus import LongTable, SimpleDocTemplate
+
+    rl_config.useA85 = 0
+    for name in ("figo", "figbo"):
+        registerFont(TTFont(name, io.BytesIO(pymupdf_fonts.myfont(name))))
+    # These margins give it the same rows on a page.
+    margins = {"leftMargin": 30, "rightMargin": 30, "topMargin": 86}
+    document = SimpleDocTemplate(str(target), pagesize=landscape(A4), **margins)
+    style = [
+        ("FONT", (0, 0), (-1, -1), "figo", 7, 8.5),
+        ("FONT", (0, 0), (-1, 0), "figbo", 7, 8.5),
+        ("ALIGN", (0, 0), (2, -1), "RIGHT"),
+        ("ALIGN", (6, 0), (6, -1), "RIGHT"),
+        ("LINEBELOW", (0, 0), (-1, -1), 0.4, "lightgrey"),
+    ]
+    with timed():
+        table = pq.read_table(source)
+        columns = [column.cast("string").fill_null("").to_pylist() for column in table.columns]
+        rows = [table.column_names, *zip(*columns, strict=True)]
+        document.build([LongTable(rows, repeatRows=1, style=style)])
