@@ -144,6 +144,9 @@ async def test_the_plan_says_which_way_and_why(db):
         plan = await db.plan(sql, chunk_rows=10)
         assert plan.split, (sql, plan.reason)
         assert [row[0] for row in await db.read_chunks(plan)] == list(range(1, 31))
+        async with db.session() as session:
+            sums = await session.checksums(plan.query, ["id"], plan.ranges)
+        assert [each.rows for each in sums if each.rows] == [10, 10, 10]
 
     for sql, why in [
         ("select n as id from t", "no index on id"),

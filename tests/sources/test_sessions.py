@@ -4,7 +4,6 @@ import asyncio
 import socket
 import sqlite3
 from datetime import UTC, date, datetime, timedelta
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -194,6 +193,26 @@ async def test_a_chunk_does_not_wait_for_ever_behind_a_change_to_its_table(pg):
             await pg.gather(session.read(query))
 
 
+@pytest.mark.parametrize(
+    "reload",
+    [
+        "truncate t; insert into t values (2)",
+        "drop table t; create table t as select 2 as id",
+    ],
+)
+async def test_a_table_reloaded_as_the_read_begins_never_reads_as_empty(pg, reload):
+    pg.run("create table t as select 1 as id", "create table u as select 1 as id")
+    async with pg.session() as session:
+        await session.export_snapshot()
+        pg.run(reload, "create index on u (id)")
+        bystander = await session.prepare("select * from u")
+        assert (await pg.gather(session.read(bystander))).num_rows == 1
+        with pytest.raises(Unavailable, match="Table t was replaced") as lost:
+            await pg.gather(session.read(await session.prepare("select * from t")))
+    assert lost.value.reason == SNAPSHOT_LOST
+    assert await pg.rows("select * from t") == [(2,)]
+
+
 async def test_the_clock_the_version_and_the_tables(any_db):
     any_db.run("create table t (id int not null, n int)", "create view v as select n from t")
     async with any_db.session(time_zone="Asia/Tokyo") as session:
@@ -274,7 +293,7 @@ async def test_sqlite_files_that_cannot_be_read(lite, tmp_path):
 
 
 async def test_a_sqlite_file_in_wal_mode_with_an_odd_name(lite, tmp_path):
-    path = Path(tmp_path, "sales #1 é.sqlite")
+    path = tmp_path / "sales #1 é.sqlite"
     lite.url, lite.connection = f"sqlite:///{path}", sqlite3.connect(path, isolation_level=None)
     lite.run("pragma journal_mode = wal", "create table t (id int)", "insert into t values (1)")
     assert await lite.rows("select * from t") == [(1,)]

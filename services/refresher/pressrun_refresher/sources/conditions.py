@@ -21,7 +21,9 @@ class KeyConditions:
             return "1 = 1"
         if keys.nulls:
             return f"({' or '.join(f'{column} is null' for column in self._columns)})"
-        terms = [f"{column} is not null" for column in self._columns]
+        # A comparison already leaves out NULLs of the first column, but not of later ones.
+        unchecked = self._columns[1:] if keys.after or keys.through else self._columns
+        terms = [f"{column} is not null" for column in unchecked]
         # An index scan stops by the first compared column only, so a shared start is an equality.
         shared = 0
         if keys.after and keys.through:

@@ -55,7 +55,7 @@ class Driver(ABC):
 
     @abstractmethod
     async def now(self) -> datetime:
-        """In UTC."""
+        """When the transaction began, in UTC."""
 
     @abstractmethod
     async def tables(self) -> list[Table]: ...

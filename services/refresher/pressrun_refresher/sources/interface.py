@@ -31,7 +31,7 @@ from pressrun.runtime.errors import InvalidArgument
 from pressrun_refresher.sources.encoding import Argument, decode_values, encode_values
 
 SNAPSHOT_LOST = "SNAPSHOT_LOST"
-"""The snapshot's holder is gone, or keeps a change to a table waiting. Close it and plan again."""
+"""The snapshot is gone, holds up a change to a table, or predates one. Close it and plan again."""
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ class Session(ABC):
 
     @abstractmethod
     async def clock(self) -> Clock:
-        """The source's time. On PostgreSQL it is when the session began, before its snapshot."""
+        """The source's time when the session began, before it saw any row."""
 
     @abstractmethod
     async def tables(self) -> list[Table]:

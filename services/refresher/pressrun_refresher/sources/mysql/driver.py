@@ -76,6 +76,7 @@ class MysqlDriver(ThreadedDriver, RangeDriver):
         )
         self._set_zone()
         self._fetch("set session transaction isolation level repeatable read, read only")
+        self._began = self._fetch("select utc_timestamp(6)")[0][0]
         self._fetch("start transaction with consistent snapshot")
 
     def _set_zone(self) -> None:
@@ -154,8 +155,7 @@ class MysqlDriver(ThreadedDriver, RangeDriver):
         return f"{'MariaDB' if self._is_mariadb else 'MySQL'} {number}"
 
     async def now(self) -> datetime:
-        text = (await self.fetch("select utc_timestamp(6)"))[0][0]
-        return datetime.fromisoformat(text).replace(tzinfo=UTC)
+        return datetime.fromisoformat(self._began).replace(tzinfo=UTC)
 
     async def tables(self) -> list[Table]:
         return group_tables(await self.fetch(_TABLES))

@@ -16,6 +16,10 @@ from pressrun_refresher.sources.text_columns import Column, batch_of, from_text
 
 # A row whose one column is NULL is an empty line.
 _PARSING = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+# The server sends 8 KiB at a time, and waking for each piece costs more than parsing it. Waiting
+# a moment lets pieces gather in the socket. A smaller piece is probably the last.
+_TRICKLE_BYTES = range(4 * 1024, 128 * 1024)
+_GATHERING_SECONDS = 0.002
 
 
 async def copy_batches(
@@ -72,6 +76,8 @@ async def _copy(
             block, size = [header], 0
             # Hold the server back until the reader has taken it.
             await blocks.join()
+        elif len(rows) in _TRICKLE_BYTES:
+            await asyncio.sleep(_GATHERING_SECONDS)
 
     connection.add_log_listener(notice)
     # The server has the same timeout. This one is for a server that has gone silent.

@@ -56,6 +56,13 @@ _UNSTABLE_FUNCTIONS = """
     )
     limit 1
 """
+# The scan of pg_class sees our snapshot, while the functions see the present.
+_REPLACED_TABLES = """
+    select l.relation::regclass::text from pg_locks l left join pg_class c on c.oid = l.relation
+    where l.pid = pg_backend_pid() and pg_get_indexdef(l.relation) is null
+      and coalesce(c.relfilenode, 1) not in (0, pg_relation_filenode(l.relation))
+      and pg_relation_filenode(l.relation) is not null
+"""
 _PASSING = ("08", "40", "53", "55P03", "57P", "25P03")
 """Starts of the SQLSTATEs for lost connections, conflicts, and a lack of resources or locks."""
 
@@ -138,6 +145,11 @@ class PostgresDriver(RangeDriver):
             async with aclosing(copying):
                 async for batch in copying:
                     yield batch
+        # To an older snapshot, a table that was truncated and filled again looks empty.
+        if replaced := await self.fetch(_REPLACED_TABLES):
+            raise Unavailable(
+                SNAPSHOT_LOST, f"Table {replaced[0][0]} was replaced as the read began. Try again."
+            )
 
     async def fetch(self, sql: str, arguments: Sequence[object] = ()) -> Sequence[Row]:
         with self._classifying():

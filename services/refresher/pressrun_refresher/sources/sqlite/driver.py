@@ -59,6 +59,7 @@ class SqliteDriver(ThreadedDriver, RangeDriver):
         connection.create_function("pressrun_since", 3, self._is_since, deterministic=True)
         # Unlike `interrupt()`, this also stops a statement that was just about to start.
         connection.set_progress_handler(lambda: self._stopped, _STEPS_BETWEEN_CHECKS)
+        self._began = datetime.now(UTC)
         connection.execute("begin")
         connection.execute("select count(*) from sqlite_master").fetchall()
         connection.set_authorizer(_authorize)
@@ -118,7 +119,7 @@ class SqliteDriver(ThreadedDriver, RangeDriver):
         return f"SQLite {(await self.fetch('select sqlite_version()'))[0][0]}"
 
     async def now(self) -> datetime:
-        return datetime.now(UTC)
+        return self._began
 
     async def tables(self) -> list[Table]:
         listing = """
