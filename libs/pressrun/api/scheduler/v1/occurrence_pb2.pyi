@@ -103,8 +103,8 @@ class Occurrence(_message.Message):
     def due_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def failure(self) -> _common_pb2.Failure:
-        """Why it failed, was skipped or had no run. A skip has the reason SCHEDULE_BUSY,
-        SCHEDULE_PAUSED or OCCURRENCE_MISSED.
+        """Why it failed or was skipped. A skip has the reason SCHEDULE_BUSY, SCHEDULE_PAUSED,
+        OCCURRENCE_MISSED, or VIEW_EMPTY for a for_each without rows.
         """
 
     @_builtins.property

@@ -33,12 +33,15 @@ class Plan(_message.Message):
     REPORT_TITLE_FIELD_NUMBER: _builtins.int
     PARAMETERS_FIELD_NUMBER: _builtins.int
     WATCHED_DATASET_FIELD_NUMBER: _builtins.int
+    SILENT_FIELD_NUMBER: _builtins.int
     account_id: _builtins.str
     bot_id: _builtins.str
     owner_id: _builtins.str
     report_title: _builtins.str
     watched_dataset: _builtins.str
     """Empty unless `notify` tests a dataset."""
+    silent: _builtins.bool
+    """Nobody is notified, as in a backfill that did not ask for it."""
     @_builtins.property
     def schedule(self) -> _schedule_pb2.Schedule:
         """As it was saved, with defaults filled in and no output-only field."""
@@ -55,10 +58,11 @@ class Plan(_message.Message):
         report_title: _builtins.str = ...,
         parameters: _abc.Iterable[Global___DeclaredParameter] | None = ...,
         watched_dataset: _builtins.str = ...,
+        silent: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["schedule", b"schedule"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "bot_id", b"bot_id", "owner_id", b"owner_id", "parameters", b"parameters", "report_title", b"report_title", "schedule", b"schedule", "watched_dataset", b"watched_dataset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "bot_id", b"bot_id", "owner_id", b"owner_id", "parameters", b"parameters", "report_title", b"report_title", "schedule", b"schedule", "silent", b"silent", "watched_dataset", b"watched_dataset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -72,25 +76,24 @@ class DeclaredParameter(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     TYPE_FIELD_NUMBER: _builtins.int
-    IS_LIST_FIELD_NUMBER: _builtins.int
     DEFAULT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     type: _builtins.str
     """Such as "DATE"."""
-    is_list: _builtins.bool
     @_builtins.property
-    def default(self) -> _common_pb2.ParameterValue: ...
+    def default(self) -> _common_pb2.ParameterValue:
+        """No values if it has none."""
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         type: _builtins.str = ...,
-        is_list: _builtins.bool = ...,
         default: _common_pb2.ParameterValue | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["default", b"default"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default", b"default", "is_list", b"is_list", "name", b"name", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default", b"default", "name", b"name", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

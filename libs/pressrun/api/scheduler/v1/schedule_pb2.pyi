@@ -199,10 +199,10 @@ class Schedule(_message.Message):
     subject: _builtins.str
     """The wording of a notification of results. It may hold {title}, {schedule}, {due_time},
     {period} and the report's parameters, each with an optional format: {from:MMMM yyyy}.
-    One line, of up to 200 characters.
+    One line, of up to PRESSRUN_MAX_SUBJECT_CHARACTERS (200).
     """
     text: _builtins.str
-    """As `subject`, with up to 4,000 characters on any number of lines."""
+    """As `subject`, on any number of lines, with up to PRESSRUN_MAX_TEXT_CHARACTERS (4,000)."""
     overlap: _builtins.bool
     """Whether an occurrence starts while an earlier one is under way. Otherwise it is skipped."""
     state: Global___Schedule.State.ValueType

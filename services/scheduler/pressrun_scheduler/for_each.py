@@ -1,0 +1,46 @@
+"""Which columns of a for_each view mean what."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pressrun.api.scheduler.v1.plan_pb2 import Plan
+from pressrun.definition.problems import quoted, suggestion
+from pressrun.runtime.errors import FailedPrecondition
+
+
+@dataclass(frozen=True)
+class ColumnUse:
+    parameters: dict[str, str]
+    """The column that fills each parameter."""
+    recipient: str | None
+
+
+def use_of_columns(plan: Plan, columns: Sequence[str]) -> ColumnUse:
+    for_each = plan.schedule.for_each
+    parameters = {
+        declared.name: column
+        for declared in plan.parameters
+        if (column := _find(declared.name, columns))
+    }
+    recipient = _find(for_each.recipient_column, columns)
+    if for_each.recipient_column and not recipient:
+        raise FailedPrecondition(
+            "UNKNOWN_COLUMN",
+            f"View {for_each.view} has no column {quoted(for_each.recipient_column)} for "
+            f"`recipient_column`. {suggestion(for_each.recipient_column, columns)}",
+        )
+    if not parameters and not recipient:
+        takes = ", ".join(declared.name for declared in plan.parameters) or "none"
+        raise FailedPrecondition(
+            "FOR_EACH_FILLS_NOTHING",
+            f"No column of view {for_each.view} is named for a parameter of the report ({takes}), "
+            "so every run would be the same. Rename a column with `as`.",
+        )
+    return ColumnUse(parameters, recipient)
+
+
+def _find(name: str, columns: Sequence[str]) -> str | None:
+    """Databases fold the case of names, so `customerId` may well come back as `customerid`."""
+    if name in columns:
+        return name
+    return next((column for column in columns if column.casefold() == name.casefold()), None)

@@ -1,0 +1,1 @@
+"""An occurrence, from its due time to its notifications."""

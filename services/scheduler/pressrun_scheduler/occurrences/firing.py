@@ -1,0 +1,165 @@
+"""The loop that turns due times into occurrences, many schedules to a transaction."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import structlog
+from sqlalchemy import Connection, Row, bindparam, func, select, update
+
+from pressrun.runtime.errors import PressrunError, Unavailable
+from pressrun.runtime.failures import to_failure, unexpected
+from pressrun.runtime.loops import Loop
+from pressrun.runtime.service import Runtime
+from pressrun_scheduler.calendar import TICK, latest, utc_text
+from pressrun_scheduler.occurrences import store
+from pressrun_scheduler.occurrences.notices import Notices
+from pressrun_scheduler.occurrences.skips import BUSY, MISSED, PAUSED, Skip, Skips
+from pressrun_scheduler.occurrences.stages import Stages
+from pressrun_scheduler.occurrences.store import NewOccurrence
+from pressrun_scheduler.plans import read_plan, timetable_of
+from pressrun_scheduler.settings import SchedulerSettings
+from pressrun_scheduler.tables import schedules
+
+log = structlog.get_logger()
+
+FIRE = "fire"
+EARLIEST_WAKE_TIME = select(func.min(schedules.c.wake_time))
+"""All that an idle tick asks: one probe of an index."""
+
+_BATCH = 200
+_ADVANCE = update(schedules).where(schedules.c.id == bindparam("schedule_id"))
+
+
+class Firing:
+    def __init__(
+        self, runtime: Runtime[SchedulerSettings], stages: Stages, notices: Notices
+    ) -> None:
+        self._runtime = runtime
+        self._database = runtime.database
+        self._stages = stages
+        self._notices = notices
+        self._skips = Skips(runtime.settings, notices)
+        self._alarm: asyncio.TimerHandle | None = None
+
+    @property
+    def loop(self) -> Loop:
+        return Loop(FIRE, self.fire_due, self._runtime.settings.schedule_poll_seconds)
+
+    async def fire_due(self, now: datetime) -> int:
+        wake_time = await self._database.read(lambda tx: tx.scalar(EARLIEST_WAKE_TIME))
+        if wake_time is None:
+            return 0
+        if wake_time > now:
+            self._set_alarm(wake_time)
+            return 0
+        return await self._fire_or_isolate(now, None)
+
+    def settle(self, tx: Connection, schedule: Row[Any], now: datetime) -> None:
+        """Give each due time up to `now` its occurrence. The caller has locked the schedule."""
+        if schedule.next_due_time is None or schedule.next_due_time > now:
+            return
+        if schedule.paused:
+            self._skip_pause(tx, schedule, now)
+        else:
+            self._fire(tx, [schedule], now)
+
+    def _set_alarm(self, wake_time: datetime) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        seconds = (wake_time - self._runtime.clock()).total_seconds()
+        ring = self._database.signals.fire
+        self._alarm = asyncio.get_running_loop().call_later(seconds, ring, FIRE)
+
+    async def _fire_or_isolate(self, now: datetime, among: Sequence[str] | None) -> int:
+        """If a batch fails, halve it until the schedule at fault stands alone."""
+        try:
+            return await self._database.write(self._fire_batch, now, among)
+        except Unavailable:
+            raise
+        except Exception as error:
+            if among and len(among) == 1:
+                await self._database.write(self._mark_broken, among[0], _explained(error), now)
+                return 1
+        suspects = among or await self._database.read(_due_ids, now)
+        half = len(suspects) // 2
+        parts = (suspects[:half], suspects[half:])
+        return sum([await self._fire_or_isolate(now, part) for part in parts if part])
+
+    def _fire_batch(self, tx: Connection, now: datetime, among: Sequence[str] | None) -> int:
+        due = select(schedules).where(schedules.c.wake_time <= now)
+        if among:
+            due = due.where(schedules.c.id.in_(among))
+        # Replicas pass over each other's rows, and so share a burst.
+        batch = due.order_by(schedules.c.wake_time).limit(_BATCH).with_for_update(skip_locked=True)
+        if rows := tx.execute(batch).all():
+            self._fire(tx, rows, now)
+        return len(rows)
+
+    def _fire(self, tx: Connection, rows: Sequence[Row[Any]], now: datetime) -> None:
+        busy = store.busy_among(tx, [row.id for row in rows])
+        starting, advances = [], []
+        for row in rows:
+            plan = read_plan(row.plan)
+            timetable = timetable_of(plan.schedule)
+            due_time = row.next_due_time
+            following = next(timetable.after(due_time), None)
+            skips = []
+            if following and following <= now:
+                due_time = latest(timetable, following, now)
+                following = next(timetable.after(due_time), None)
+                skips = self._skips.all_between(plan, row.next_due_time, due_time, MISSED)
+            if row.id in busy and not plan.schedule.overlap:
+                skips.append(Skip(due_time, BUSY, due_time))
+                self._skips.record(tx, row.id, plan, skips, following, now)
+            else:
+                self._skips.record(tx, row.id, plan, skips, due_time, now)
+                starting.append([NewOccurrence.of_timetable(row.id, plan, due_time)])
+            advances.append(_advance(row, due_time, following))
+        self._stages.begin(tx, starting, self._runtime.clock())
+        tx.execute(_ADVANCE, advances)
+
+    def _skip_pause(self, tx: Connection, row: Row[Any], now: datetime) -> None:
+        plan = read_plan(row.plan)
+        following = next(timetable_of(plan.schedule).after(now), None)
+        skips = self._skips.all_between(plan, row.next_due_time, now + TICK, PAUSED)
+        self._skips.record(tx, row.id, plan, skips, following, now)
+        tx.execute(_ADVANCE, _advance(row, now, following))
+
+    def _mark_broken(
+        self, tx: Connection, schedule_id: str, error: PressrunError, now: datetime
+    ) -> None:
+        still_due = (schedules.c.id == schedule_id, schedules.c.wake_time <= now)
+        row = tx.execute(select(schedules).where(*still_due).with_for_update()).first()
+        if row is None:
+            return
+        log.error("schedule is broken", schedule=row.name, error=error.message)
+        failure = to_failure(error.within("The schedule cannot fire"))
+        retry_time = now + timedelta(seconds=self._runtime.settings.broken_schedule_retry_seconds)
+        tx.execute(_ADVANCE, {"schedule_id": row.id, "wake_time": retry_time, "error": failure})
+        if row.error is None:
+            key = f"{row.id}/broken/{utc_text(row.next_due_time)}"
+            self._notices.skip(tx, read_plan(row.plan), row.next_due_time, key, failure)
+
+
+def _advance(row: Row[Any], last: datetime, following: datetime | None) -> dict[str, object]:
+    return {
+        "schedule_id": row.id,
+        "last_due_time": last,
+        "next_due_time": following,
+        "wake_time": None if row.paused else following,
+        "error": None,
+    }
+
+
+def _due_ids(tx: Connection, now: datetime) -> Sequence[str]:
+    due = select(schedules.c.id).where(schedules.c.wake_time <= now)
+    return tx.scalars(due.order_by(schedules.c.wake_time).limit(_BATCH)).all()
+
+
+def _explained(error: Exception) -> PressrunError:
+    if isinstance(error, PressrunError):
+        return error
+    log.error("firing failed", exc_info=error)
+    return unexpected(error)

@@ -1,0 +1,87 @@
+"""Occurrences as callers see them, and how long they are kept."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, select
+
+from pressrun.api.scheduler.v1 import occurrence_pb2 as pb
+from pressrun.definition.problems import quoted
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import NotFound
+from pressrun.runtime.loops import Loop
+from pressrun.runtime.rpc.paging import fetch_page
+from pressrun.runtime.service import Runtime
+from pressrun_scheduler.settings import SchedulerSettings
+from pressrun_scheduler.tables import occurrences, runs, schedules
+
+_SHOWN_RUNS = 10
+_EXPIRED_AT_ONCE = 200
+_EXPIRY_SECONDS = 3600
+_WITHOUT_PLAN = select(*(column for column in occurrences.c if column.name != "plan"))
+
+
+def page(
+    tx: Connection, schedule: Row[Any], request: pb.ListOccurrencesRequest
+) -> pb.ListOccurrencesResponse:
+    query = _WITHOUT_PLAN.where(occurrences.c.schedule_id == schedule.id)
+    found = fetch_page(tx, query, occurrences.c.id, request, descending=True)
+    return pb.ListOccurrencesResponse(
+        occurrences=_messages(tx, schedule.name, found.rows), next_page_token=found.next_token
+    )
+
+
+def of_group(tx: Connection, schedule_name: str, group_id: str) -> list[pb.Occurrence]:
+    query = _WITHOUT_PLAN.where(occurrences.c.group_id == group_id)
+    return _messages(tx, schedule_name, tx.execute(query.order_by(occurrences.c.due_time)).all())
+
+
+def get(tx: Connection, account_id: str, occurrence_id: str) -> pb.Occurrence:
+    query = _WITHOUT_PLAN.add_columns(schedules.c.name).join_from(occurrences, schedules)
+    row = tx.execute(
+        query.where(occurrences.c.id == occurrence_id, schedules.c.account_id == account_id)
+    ).first()
+    if row is None:
+        raise NotFound("OCCURRENCE_NOT_FOUND", f"There is no occurrence {quoted(occurrence_id)}.")
+    return _messages(tx, row.name, [row])[0]
+
+
+def expiry_loop(runtime: Runtime[SchedulerSettings]) -> Loop:
+    def expire(tx: Connection, now: datetime) -> int:
+        horizon = now - timedelta(days=runtime.settings.schedule_history_days)
+        old = select(occurrences.c.id).where(occurrences.c.end_time < horizon)
+        expired = occurrences.c.id.in_(old.limit(_EXPIRED_AT_ONCE))
+        return tx.execute(delete(occurrences).where(expired)).rowcount
+
+    return Loop("expire", lambda now: runtime.database.write(expire, now), _EXPIRY_SECONDS)
+
+
+def _messages(tx: Connection, schedule_name: str, rows: Sequence[Row[Any]]) -> list[pb.Occurrence]:
+    shown = select(runs.c.id, runs.c.occurrence_id, runs.c.state, runs.c.failure).where(
+        runs.c.occurrence_id.in_([row.id for row in rows]), runs.c.position < _SHOWN_RUNS
+    )
+    runs_of = defaultdict(list)
+    for run in tx.execute(shown.order_by(runs.c.position)):
+        message = pb.OccurrenceRun(id=run.id, state=run.state, failure=run.failure)
+        runs_of[run.occurrence_id].append(message)
+    return [
+        pb.Occurrence(
+            id=row.id,
+            schedule=schedule_name,
+            due_time=to_timestamp(row.due_time),
+            cause=row.cause,
+            state=row.state,
+            failure=row.failure,
+            period_from=row.period_from,
+            period_until=row.period_until,
+            run_count=row.run_count,
+            failed_count=row.failed_count,
+            runs=runs_of[row.id],
+            batch_id=row.batch_id,
+            create_time=to_timestamp(row.create_time),
+            end_time=to_timestamp(row.end_time),
+        )
+        for row in rows
+    ]

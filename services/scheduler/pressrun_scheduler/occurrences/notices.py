@@ -1,0 +1,130 @@
+"""What delivery is asked to say, and to whom."""
+
+import hashlib
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import structlog
+from sqlalchemy import Connection, Row
+
+from pressrun.api.common.v1.common_pb2 import Failure
+from pressrun.api.events.v1.events_pb2 import DatasetSummary, NotificationDue
+from pressrun.api.scheduler.v1.plan_pb2 import Plan
+from pressrun.api.scheduler.v1.schedule_pb2 import Schedule
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import InvalidArgument
+from pressrun.runtime.service import Runtime
+from pressrun_scheduler.plans import window_of
+from pressrun_scheduler.settings import SchedulerSettings
+from pressrun_scheduler.wording import Parameters, worded
+
+log = structlog.get_logger()
+
+_CONDITIONS = {
+    Schedule.NOTIFY_IF_ROWS: NotificationDue.CONDITION_IF_ROWS,
+    Schedule.NOTIFY_IF_CHANGED: NotificationDue.CONDITION_IF_CHANGED,
+}
+
+
+class Notices:
+    def __init__(self, runtime: Runtime[SchedulerSettings]) -> None:
+        self._outbox = runtime.outbox
+        self._settings = runtime.settings
+
+    def results(
+        self,
+        tx: Connection,
+        occurrence: Row[Any],
+        recipients: Sequence[str],
+        runs: Sequence[Row[Any]],
+    ) -> None:
+        """One message about runs that succeeded."""
+        plan, due_time = occurrence.plan, occurrence.due_time
+        if plan.silent or not recipients or not runs:
+            return
+        # A run succeeds only once, so no other message to these recipients starts with it.
+        notice = _notice(plan, due_time, f"{runs[0].id}/succeeded", recipients)
+        notice.kind = NotificationDue.KIND_RUN_SUCCEEDED
+        notice.run_ids.extend(run.id for run in runs)
+        _add_period(notice, plan, due_time)
+        rows = [run.parameters.values for run in runs]
+        subject = " ".join(_worded(plan.schedule.subject, plan, due_time, rows).split())
+        text = _worded(plan.schedule.text, plan, due_time, rows)
+        notice.subject = _shortened(subject, self._settings.max_subject_characters)
+        notice.text = _shortened(text, self._settings.max_text_characters)
+        if plan.watched_dataset:
+            notice.condition = _CONDITIONS[plan.schedule.notify]
+            notice.watched.CopyFrom(_together([run.watched for run in runs]))
+        self._outbox.add(tx, notice)
+
+    def failure(
+        self,
+        tx: Connection,
+        occurrence: Row[Any],
+        key: str,
+        failure: Failure,
+        run_ids: Sequence[str] = (),
+    ) -> None:
+        plan, due_time = occurrence.plan, occurrence.due_time
+        if plan.silent or not plan.schedule.on_failure:
+            return
+        notice = _notice(plan, due_time, key, plan.schedule.on_failure)
+        if plan.schedule.report:
+            notice.kind = NotificationDue.KIND_RUN_FAILED
+        else:
+            notice.kind = NotificationDue.KIND_REFRESH_FAILED
+            notice.view = ", ".join(plan.schedule.refresh)
+        notice.run_ids.extend(run_ids)
+        notice.failure.CopyFrom(failure)
+        _add_period(notice, plan, due_time)
+        self._outbox.add(tx, notice)
+
+    def skip(self, tx: Connection, plan: Plan, due_time: datetime, key: str, why: Failure) -> None:
+        if not plan.schedule.on_failure:
+            return
+        notice = _notice(plan, due_time, key, plan.schedule.on_failure)
+        notice.kind = NotificationDue.KIND_OCCURRENCE_SKIPPED
+        notice.failure.CopyFrom(why)
+        self._outbox.add(tx, notice)
+
+
+def _notice(plan: Plan, due_time: datetime, key: str, recipients: Sequence[str]) -> NotificationDue:
+    return NotificationDue(
+        account_id=plan.account_id,
+        key=key,
+        recipients=recipients,
+        sender_principal_ids=dict.fromkeys([plan.owner_id, plan.bot_id]),
+        schedule=plan.schedule.name,
+        report=plan.schedule.report,
+        report_title=plan.report_title,
+        due_time=to_timestamp(due_time),
+    )
+
+
+def _add_period(notice: NotificationDue, plan: Plan, due_time: datetime) -> None:
+    if window := window_of(plan.schedule, due_time):
+        notice.period_from = window.first_day.isoformat()
+        notice.period_until = window.until_day.isoformat()
+
+
+def _worded(template: str, plan: Plan, due_time: datetime, rows: Sequence[Parameters]) -> str:
+    try:
+        return worded(template, plan, due_time, rows)
+    except InvalidArgument as error:
+        # A value that its format cannot show must not cost anyone their notification.
+        log.warning("default wording used", schedule=plan.schedule.name, error=error.message)
+        return ""
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def _together(summaries: Sequence[DatasetSummary]) -> DatasetSummary:
+    """Sorted, so that a view that only reorders its rows changes nothing."""
+    digests = " ".join(sorted(summary.digest for summary in summaries))
+    return DatasetSummary(
+        row_count=sum(summary.row_count for summary in summaries),
+        digest=hashlib.sha256(digests.encode()).hexdigest(),
+    )

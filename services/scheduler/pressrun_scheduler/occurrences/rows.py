@@ -1,0 +1,55 @@
+"""A for_each view's rows, read as the bot, as the items of a batch."""
+
+import asyncio
+
+import pyarrow as pa
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.refresher.v1.view_pb2 import ReadViewRequest
+from pressrun.api.refresher.v1.view_pb2_grpc import ViewServiceStub
+from pressrun.api.scheduler.v1.plan_pb2 import Plan
+from pressrun.definition.limits import enforce
+from pressrun.runtime.rpc.transport import acting_as
+from pressrun.runtime.service import Runtime
+from pressrun.tables.text import column_text
+from pressrun_scheduler.for_each import ColumnUse, use_of_columns
+from pressrun_scheduler.occurrences.stages import Item
+from pressrun_scheduler.plans import zone_of
+from pressrun_scheduler.settings import SchedulerSettings
+
+
+async def read_items(
+    runtime: Runtime[SchedulerSettings], plan: Plan, occurrence_count: int
+) -> list[Item]:
+    bot = Caller(account_id=plan.account_id, principal_id=plan.bot_id)
+    request = ReadViewRequest(name=plan.schedule.for_each.view)
+    replies = aiter(
+        ViewServiceStub(runtime.peers.channel).ReadView(request, metadata=acting_as(bot))
+    )
+    first = await anext(replies)
+    run_count = first.row_count * occurrence_count
+    too_many = f"Its {first.row_count:,} rows would start more than {{}} runs"
+    enforce(runtime.settings, "max_for_each_runs", run_count, "TOO_MANY_RUNS", too_many)
+    schema = pa.ipc.read_schema(pa.py_buffer(first.schema))
+    use = use_of_columns(plan, schema.names)
+    items = []
+    async for reply in replies:
+        batch = pa.ipc.read_record_batch(pa.py_buffer(reply.batch), schema)
+        items += await asyncio.to_thread(_items, plan, use, batch)
+    return items
+
+
+def _items(plan: Plan, use: ColumnUse, batch: pa.RecordBatch) -> list[Item]:
+    def texts(column: str) -> list[str | None]:
+        field, zone = batch.schema.field(column), zone_of(plan.schedule)
+        return list(column_text(batch.column(column), field, zone).to_pylist())
+
+    names = texts(use.recipient) if use.recipient else [None] * batch.num_rows
+    recipients = [(name or "").strip() for name in names]
+    # The schedule's own recipients hear of every run, and must not get a second message.
+    items = [Item(recipient="" if to in plan.schedule.recipients else to) for to in recipients]
+    for parameter, column in use.parameters.items():
+        for item, text in zip(items, texts(column), strict=True):
+            if text is not None:
+                item.parameters.values[parameter].values.append(text)
+    return items

@@ -1,0 +1,152 @@
+"""An occurrence's way to its runs: refresh its views, list its rows, ask the renderer."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, insert, update
+
+from pressrun.api.common.v1.common_pb2 import Failure
+from pressrun.api.events.v1.events_pb2 import RefreshDue, RefreshFinished, ScheduleDue
+from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence, OccurrenceRun
+from pressrun.api.scheduler.v1.plan_pb2 import RowParameters
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.ids import new_id
+from pressrun.runtime.service import Runtime
+from pressrun_scheduler.occurrences import store
+from pressrun_scheduler.occurrences.notices import Notices
+from pressrun_scheduler.occurrences.store import NewOccurrence
+from pressrun_scheduler.plans import parameters_of
+from pressrun_scheduler.settings import SchedulerSettings
+from pressrun_scheduler.tables import occurrences, runs
+
+LIST = "list"
+"""The loop that reads for_each views."""
+
+StoredGroup = Sequence[Row[Any]]
+
+
+@dataclass(frozen=True)
+class Item:
+    """What sets one run of an occurrence apart: a for_each row, or nothing."""
+
+    parameters: RowParameters = field(default_factory=RowParameters)
+    recipient: str = ""
+
+
+class Stages:
+    def __init__(self, runtime: Runtime[SchedulerSettings], notices: Notices) -> None:
+        self._runtime = runtime
+        self._notices = notices
+
+    def begin(
+        self, tx: Connection, groups: Sequence[Sequence[NewOccurrence]], now: datetime
+    ) -> None:
+        """Record occurrences and take their first step, with one insert for each table."""
+        rows, run_rows = [], []
+        for group in groups:
+            first = group[0]
+            schedule = first.plan.schedule
+            if schedule.refresh:
+                rows += [new.row(now, state=Occurrence.STATE_REFRESHING) for new in group]
+                self._ask_for_refresh(tx, first)
+            elif schedule.for_each.view:
+                listing = [new.row(now, state=Occurrence.STATE_LISTING) for new in group]
+                listing[0].update(self._offer_for_listing(tx, now))
+                rows += listing
+            else:
+                rows += [new.row(now, **_running(1)) for new in group]
+                run_rows += self._ask_for_runs(tx, group, [Item()])
+        if rows:
+            tx.execute(insert(occurrences), rows)
+        if run_rows:
+            tx.execute(insert(runs), run_rows)
+
+    async def on_refresh_finished(self, event: RefreshFinished) -> None:
+        await self._runtime.database.write(self._after_refresh, event)
+
+    def start_runs(self, tx: Connection, group: StoredGroup, items: Sequence[Item]) -> None:
+        tx.execute(insert(runs), list(self._ask_for_runs(tx, group, items)))
+        self._move(tx, group, **_running(len(items)))
+
+    def fail(self, tx: Connection, group: StoredGroup, failure: Failure) -> None:
+        self.end(tx, group, Occurrence.STATE_FAILED, failure)
+        self._notices.failure(tx, group[0], f"{group[0].id}/failed", failure)
+
+    def end(self, tx: Connection, group: StoredGroup, state: int, why: Failure | None) -> None:
+        """End occurrences that have no runs."""
+        self._move(tx, group, state=state, failure=why, batch_id="", end_time=self._runtime.clock())
+
+    def _after_refresh(self, tx: Connection, event: RefreshFinished) -> None:
+        group = store.lock_group_if_in(tx, event.occurrence_id, Occurrence.STATE_REFRESHING)
+        if not group:
+            return
+        schedule = group[0].plan.schedule
+        if event.HasField("failure"):
+            self.fail(tx, group, event.failure)
+        elif not schedule.report:
+            self.end(tx, group, Occurrence.STATE_SUCCEEDED, None)
+        elif schedule.for_each.view:
+            self._move(tx, group, state=Occurrence.STATE_LISTING)
+            offer = self._offer_for_listing(tx, self._runtime.clock())
+            tx.execute(update(occurrences).where(occurrences.c.id == group[0].id).values(offer))
+        else:
+            self.start_runs(tx, group, [Item()])
+
+    def _move(self, tx: Connection, group: StoredGroup, **values: object) -> None:
+        whole_group = occurrences.c.group_id == group[0].group_id
+        tx.execute(update(occurrences).where(whole_group).values(values))
+        for occurrence in group:
+            self._runtime.database.signal(tx, occurrence.id)
+
+    def _ask_for_refresh(self, tx: Connection, first: NewOccurrence) -> None:
+        due = RefreshDue(
+            account_id=first.plan.account_id,
+            principal_id=first.plan.bot_id,
+            occurrence_id=first.group_id,
+            views=first.plan.schedule.refresh,
+        )
+        self._runtime.outbox.add(tx, due)
+
+    def _offer_for_listing(self, tx: Connection, now: datetime) -> dict[str, object]:
+        self._runtime.database.signal(tx, LIST)
+        return {"listing_time": now, "lease_end_time": now}
+
+    def _ask_for_runs(
+        self, tx: Connection, group: Sequence[NewOccurrence] | StoredGroup, items: Sequence[Item]
+    ) -> Iterator[dict[str, object]]:
+        """Send a ScheduleDue for each item of each occurrence, and yield the run's row."""
+        for occurrence in group:
+            plan = occurrence.plan
+            for position, item in enumerate(items):
+                due = ScheduleDue(
+                    account_id=plan.account_id,
+                    principal_id=plan.bot_id,
+                    occurrence_id=occurrence.id,
+                    run_id=new_id(),
+                    request_key=f"{occurrence.id}/{position}",
+                    schedule=plan.schedule.name,
+                    report=plan.schedule.report,
+                    version=plan.schedule.version,
+                    parameters=parameters_of(plan, occurrence.due_time, item.parameters.values),
+                    time_zone=plan.schedule.time_zone,
+                    due_time=to_timestamp(occurrence.due_time),
+                    batch_id=occurrence.batch_id,
+                    batch_size=len(group) * len(items) if occurrence.batch_id else 0,
+                    watched_dataset=plan.watched_dataset,
+                )
+                self._runtime.outbox.add(tx, due)
+                yield {
+                    "id": due.run_id,
+                    "occurrence_id": occurrence.id,
+                    "position": position,
+                    "recipient": item.recipient,
+                    "parameters": item.parameters,
+                    "state": OccurrenceRun.STATE_RUNNING,
+                    "attempt": 0,
+                }
+
+
+def _running(run_count: int) -> dict[str, object]:
+    return {"state": Occurrence.STATE_RUNNING, "run_count": run_count, "open_count": run_count}

@@ -1,0 +1,86 @@
+"""Rows of occurrences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+from sqlalchemy import Connection, Row, select
+
+from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence
+from pressrun.api.scheduler.v1.plan_pb2 import Plan
+from pressrun.runtime.ids import new_id
+from pressrun_scheduler.calendar import utc_text
+from pressrun_scheduler.plans import window_of
+from pressrun_scheduler.tables import occurrences
+
+
+@dataclass(frozen=True)
+class NewOccurrence:
+    id: str
+    group_id: str
+    schedule_id: str
+    plan: Plan
+    due_time: datetime
+    cause: int
+    batch_id: str = ""
+    request_key: str | None = None
+    request_digest: str | None = None
+
+    @classmethod
+    def of_timetable(cls, schedule_id: str, plan: Plan, due_time: datetime) -> Self:
+        own_id = new_id()
+        batch_id = new_id() if plan.schedule.for_each.view else ""
+        cause = Occurrence.CAUSE_TIMETABLE
+        return cls(own_id, own_id, schedule_id, plan, due_time, cause, batch_id, utc_text(due_time))
+
+    def row(self, now: datetime, **values: object) -> dict[str, object]:
+        window = window_of(self.plan.schedule, self.due_time)
+        return {
+            "id": self.id,
+            "schedule_id": self.schedule_id,
+            "group_id": self.group_id,
+            "cause": self.cause,
+            "request_key": self.request_key,
+            "request_digest": self.request_digest,
+            "due_time": self.due_time,
+            "period_from": window.first_day.isoformat() if window else "",
+            "period_until": window.until_day.isoformat() if window else "",
+            "plan": self.plan,
+            "batch_id": self.batch_id,
+            "run_count": 0,
+            "open_count": 0,
+            "failed_count": 0,
+            "listing_time": None,
+            "lease_end_time": None,
+            "create_time": now,
+            **values,
+        }
+
+
+def lock_group_if_in(tx: Connection, group_id: str, state: int) -> Sequence[Row[Any]]:
+    """In order of due time. A group leaves refreshing and listing as one."""
+    group = select(occurrences).where(
+        occurrences.c.group_id == group_id, occurrences.c.state == state
+    )
+    return tx.execute(group.order_by(occurrences.c.due_time).with_for_update()).all()
+
+
+def busy_among(tx: Connection, schedule_ids: Sequence[str]) -> set[str]:
+    """A backfill does not count: making up for the past must not cost the present its run."""
+    under_way = select(occurrences.c.schedule_id).where(
+        occurrences.c.schedule_id.in_(schedule_ids),
+        occurrences.c.end_time.is_(None),
+        occurrences.c.cause != Occurrence.CAUSE_BACKFILL,
+    )
+    return set(tx.scalars(under_way))
+
+
+def started_periods(tx: Connection, schedule_id: str, since: datetime) -> set[tuple[str, str]]:
+    """Those of the occurrences due since then that were not skipped."""
+    started = select(occurrences.c.period_from, occurrences.c.period_until).where(
+        occurrences.c.schedule_id == schedule_id,
+        occurrences.c.due_time >= since,
+        occurrences.c.state != Occurrence.STATE_SKIPPED,
+    )
+    return {(row.period_from, row.period_until) for row in tx.execute(started.distinct())}

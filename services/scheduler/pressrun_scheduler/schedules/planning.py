@@ -1,0 +1,106 @@
+"""From a schedule to its plan. Whatever could go wrong at its due time is checked now."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+
+from pressrun.api.catalog.v1.internal_pb2 import ResolveReportRequest
+from pressrun.api.catalog.v1.internal_pb2_grpc import CatalogInternalServiceStub
+from pressrun.api.common.v1.common_pb2 import Caller, ParameterValue
+from pressrun.api.refresher.v1.view_pb2 import View
+from pressrun.api.scheduler.v1.plan_pb2 import DeclaredParameter, Plan
+from pressrun.api.scheduler.v1.schedule_pb2 import Schedule
+from pressrun.definition.model import Parameter, Report
+from pressrun.definition.package import Package
+from pressrun.definition.parameters import parameter_texts
+from pressrun.definition.parser import parse_report
+from pressrun.runtime.errors import FailedPrecondition
+from pressrun.runtime.permissions import Permission, require
+from pressrun.runtime.service import Runtime
+from pressrun_scheduler.for_each import use_of_columns
+from pressrun_scheduler.plans import notifies
+from pressrun_scheduler.schedules import rules
+from pressrun_scheduler.schedules.access import Access
+from pressrun_scheduler.settings import SchedulerSettings
+
+_CACHED_VERSIONS = 8
+
+
+@dataclass(frozen=True)
+class Planned:
+    plan: Plan
+    warnings: list[str]
+
+
+class Planner:
+    def __init__(self, runtime: Runtime[SchedulerSettings], access: Access) -> None:
+        self._settings = runtime.settings
+        self._catalog = CatalogInternalServiceStub(runtime.peers.channel)
+        self._access = access
+        self._parsed = lru_cache(_CACHED_VERSIONS)(self._parse)
+
+    async def plan(self, caller: Caller, schedule: Schedule, now: datetime) -> Planned:
+        rules.normalise(schedule)
+        rules.check_alone(schedule, self._settings, now)
+        bot = await self._access.bot(caller, schedule.run_as)
+        plan = Plan(
+            schedule=schedule,
+            account_id=caller.account_id,
+            bot_id=bot.principal_id,
+            owner_id=caller.principal_id,
+        )
+        for name in schedule.refresh:
+            await self._check_refresh(bot, name)
+        warnings = await self._add_report(plan, bot, now) if schedule.report else []
+        if notifies(schedule):
+            warnings += await self._access.check_recipients(plan.schedule, caller, bot)
+        return Planned(plan, warnings)
+
+    async def _check_refresh(self, bot: Caller, name: str) -> None:
+        require(bot, Permission.VIEW_REFRESH)
+        view = await self._access.view(bot, name)
+        if view.state in (View.STATE_LIVE, View.STATE_ARCHIVED):
+            state = "live" if view.state == View.STATE_LIVE else "archived"
+            raise FailedPrecondition(
+                "VIEW_NOT_REFRESHABLE",
+                f"View {name} is {state}, so it is never refreshed. Take it out of `refresh`.",
+            )
+
+    async def _add_report(self, plan: Plan, bot: Caller, now: datetime) -> list[str]:
+        """Pin the version, and note what its occurrences need to know of it."""
+        schedule = plan.schedule
+        found = await self._catalog.ResolveReport(
+            ResolveReportRequest(
+                account_id=plan.account_id, report=schedule.report, version=schedule.version
+            )
+        )
+        report = await asyncio.to_thread(self._parsed, found.package)
+        schedule.version = found.version
+        plan.report_title = report.title
+        plan.parameters.extend(_declared(parameter) for parameter in report.parameters)
+        plan.watched_dataset = rules.watched_dataset(schedule, report)
+        from_rows = await self._filled_by_rows(plan, bot)
+        rules.check_with_report(plan, report, from_rows, self._settings, now)
+        await self._access.check_may_run(schedule, bot)
+        return rules.advice(schedule, report)
+
+    async def _filled_by_rows(self, plan: Plan, bot: Caller) -> Collection[str]:
+        if not plan.schedule.for_each.view:
+            return ()
+        view = await self._access.view(bot, plan.schedule.for_each.view)
+        if not view.columns:
+            # With no stored result its columns are unknown, and might fill any.
+            return [parameter.name for parameter in plan.parameters]
+        return use_of_columns(plan, [column.name for column in view.columns]).parameters
+
+    def _parse(self, package: bytes) -> Report:
+        return parse_report(Package.from_zip(package, self._settings))
+
+
+def _declared(parameter: Parameter) -> DeclaredParameter:
+    default = [] if parameter.default is None else parameter_texts(parameter.default)
+    return DeclaredParameter(
+        name=parameter.name, type=parameter.type.value, default=ParameterValue(values=default)
+    )

@@ -1,0 +1,111 @@
+"""Rows of schedules, and the messages that show them."""
+
+from contextlib import suppress
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import Connection, Row, select, update
+
+from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence
+from pressrun.api.scheduler.v1.schedule_pb2 import (
+    ListSchedulesRequest,
+    ListSchedulesResponse,
+    Schedule,
+)
+from pressrun.definition.problems import quoted
+from pressrun.runtime.errors import Aborted, NotFound, PressrunError
+from pressrun.runtime.rpc.paging import fetch_page
+from pressrun_scheduler.plans import read_plan, timetable_of
+from pressrun_scheduler.tables import occurrences, schedules
+
+_SHOWN_OCCURRENCES = 5
+_LAST_FAILURE = (
+    select(occurrences.c.failure)
+    .where(
+        occurrences.c.schedule_id == schedules.c.id,
+        occurrences.c.end_time.is_not(None),
+        occurrences.c.state != Occurrence.STATE_SKIPPED,
+    )
+    .order_by(occurrences.c.end_time.desc())
+    .limit(1)
+    .scalar_subquery()
+)
+_SHOWN = select(schedules, _LAST_FAILURE.label("last_failure"))
+
+
+def find(tx: Connection, account_id: str, name: str) -> Row[Any] | None:
+    named = _SHOWN.where(schedules.c.account_id == account_id, schedules.c.name == name)
+    return tx.execute(named).first()
+
+
+def get(tx: Connection, account_id: str, name: str) -> Row[Any]:
+    row = find(tx, account_id, name)
+    if row is None:
+        raise not_found(name)
+    return row
+
+
+def not_found(name: str) -> NotFound:
+    return NotFound(
+        "SCHEDULE_NOT_FOUND",
+        f"There is no schedule {quoted(name)}. `pressrun schedules list` shows those there are.",
+    )
+
+
+def lock(tx: Connection, schedule_id: str) -> Row[Any] | None:
+    return tx.execute(
+        select(schedules).where(schedules.c.id == schedule_id).with_for_update()
+    ).first()
+
+
+def lock_if_same_bot(tx: Connection, seen: Row[Any]) -> Row[Any]:
+    """The caller was authorised, outside this transaction, for the bot that it had then."""
+    row = lock(tx, seen.id)
+    if row is None:
+        raise not_found(seen.name)
+    if read_plan(row.plan).bot_id != read_plan(seen.plan).bot_id:
+        raise Aborted("SCHEDULE_CHANGED", f"Schedule {row.name} has just changed. Try again.")
+    return row
+
+
+def change(tx: Connection, schedule_id: str, **values: object) -> None:
+    tx.execute(update(schedules).where(schedules.c.id == schedule_id).values(values))
+
+
+def page(tx: Connection, account_id: str, request: ListSchedulesRequest) -> ListSchedulesResponse:
+    query = _SHOWN.where(schedules.c.account_id == account_id)
+    if request.report:
+        query = query.where(schedules.c.report == request.report)
+    found = fetch_page(tx, query, schedules.c.name, request)
+    return ListSchedulesResponse(
+        schedules=[to_message(row, 1) for row in found.rows], next_page_token=found.next_token
+    )
+
+
+def to_message(row: Row[Any], occurrence_count: int = _SHOWN_OCCURRENCES) -> Schedule:
+    schedule = read_plan(row.plan).schedule
+    schedule.name, schedule.owner, schedule.state = row.name, row.owner, _state(row)
+    schedule.create_time.FromDatetime(row.create_time)
+    schedule.update_time.FromDatetime(row.update_time)
+    if error := row.error or row.last_failure:
+        schedule.error.CopyFrom(error)
+    if schedule.state == Schedule.STATE_ACTIVE:
+        show_occurrences(schedule, row.next_due_time, occurrence_count)
+    return schedule
+
+
+def show_occurrences(schedule: Schedule, first: datetime, count: int = _SHOWN_OCCURRENCES) -> None:
+    schedule.next_occurrences.add().FromDatetime(first)
+    # A timetable that cannot be read shows its error once it falls due.
+    with suppress(PressrunError):
+        for due_time in islice(timetable_of(schedule).after(first), count - 1):
+            schedule.next_occurrences.add().FromDatetime(due_time)
+
+
+def _state(row: Row[Any]) -> Schedule.State.ValueType:
+    if row.paused:
+        return Schedule.STATE_PAUSED
+    if row.error:
+        return Schedule.STATE_BROKEN
+    return Schedule.STATE_ACTIVE if row.next_due_time else Schedule.STATE_ENDED

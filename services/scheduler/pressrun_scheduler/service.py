@@ -1,0 +1,51 @@
+"""The scheduler service, put together."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+
+from pressrun.api.events.v1.events_pb2 import RefreshFinished, RunFinished, RunRefused
+from pressrun.api.scheduler.v1 import occurrence_pb2, schedule_pb2
+from pressrun.runtime.service import Runtime, Service, ServiceDefinition
+from pressrun_scheduler.occurrences.firing import Firing
+from pressrun_scheduler.occurrences.history import expiry_loop
+from pressrun_scheduler.occurrences.listing import Listing
+from pressrun_scheduler.occurrences.notices import Notices
+from pressrun_scheduler.occurrences.outcomes import Outcomes
+from pressrun_scheduler.occurrences.requests import Requests
+from pressrun_scheduler.occurrences.rpc import OccurrenceService
+from pressrun_scheduler.occurrences.stages import Stages
+from pressrun_scheduler.schedules.access import Access
+from pressrun_scheduler.schedules.rpc import ScheduleService
+from pressrun_scheduler.schedules.saving import Saver
+from pressrun_scheduler.schedules.steering import Steering
+from pressrun_scheduler.settings import SchedulerSettings
+from pressrun_scheduler.tables import metadata
+
+
+@asynccontextmanager
+async def _open(runtime: Runtime[SchedulerSettings]) -> AsyncIterator[Service]:
+    access, notices = Access(runtime), Notices(runtime)
+    stages, outcomes = Stages(runtime, notices), Outcomes(runtime, notices)
+    firing = Firing(runtime, stages, notices)
+    saver, steering = Saver(runtime, access, firing), Steering(runtime, access, firing)
+    schedules = ScheduleService(runtime.database, saver, steering)
+    occurrences = OccurrenceService(runtime, Requests(runtime, access, stages))
+    async with aclosing(Listing(runtime, stages)) as listing:
+        yield Service(
+            rpcs={
+                schedule_pb2.DESCRIPTOR.services_by_name["ScheduleService"]: schedules,
+                occurrence_pb2.DESCRIPTOR.services_by_name["OccurrenceService"]: occurrences,
+            },
+            events={
+                RefreshFinished: stages.on_refresh_finished,
+                RunFinished: outcomes.on_run_finished,
+                RunRefused: outcomes.on_run_refused,
+            },
+            loops=[firing.loop, listing.loop, expiry_loop(runtime)],
+        )
+
+
+SERVICE = ServiceDefinition(
+    "scheduler", SchedulerSettings, metadata, Path(__file__).with_name("migrations"), _open
+)
