@@ -139,6 +139,16 @@ def test_horizontal_bars_continue_on_the_next_page_at_the_same_scale(tmp_path):
     assert len({round(bars(page)[-1]["width"], 1) for page in pdf.pages}) == 1
 
 
+def test_values_on_both_sides_of_narrow_horizontal_bars_keep_clear_of_the_names(tmp_path):
+    block = chart("horizontal-bar").removeprefix("<footer/>")
+    values = [Decimal("-4214240.53"), Decimal("9555695.58")]
+    rows = {"x": ["Incorporated of the North Warehouse"] * 2, "y": values}
+
+    [page] = render(tmp_path, f"<row><cell/><cell>{block}</cell></row>", t=rows).pages
+    assert page.word("Warehouse")["x1"] < min(bar["x0"] for bar in bars(page))
+    assert_clean(page)
+
+
 @pytest.mark.parametrize("count", [10, 20, 60])
 def test_every_long_name_is_printed_below_its_bar(tmp_path, count):
     names = [f"Harbour Air Lines Inc. {n}" for n in range(count)]

@@ -67,6 +67,7 @@ WIDE = pa.table([["9" * 45, "1", "0.5"]], pa.schema([number_field("v")]))
         ([date(2027, 4, 1), None, date(2027, 2, 1)], 'total="min" format="MMM"', "Feb"),
         (["a", None, ""], 'total="count"', "2"),
         ([None, None], 'total="sum"', ""),
+        (pa.array([None], pa.date32()), 'total="max"', ""),
         ([1, 2], 'totalText="{title}"', "Review"),
     ],
 )

@@ -1,7 +1,8 @@
 """Horizontal bars: a line for each category, on as many pages as they need."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
 
 from pressrun.definition.layout.model import Align, Chart
@@ -17,6 +18,7 @@ from pressrun_renderer.pdf.typeface import Style
 from pressrun_renderer.pdf.wrapping import does_not_fit, paragraph, widest_line
 
 _NAMES_SHARE = 0.38
+_SHORTEST_EMS = 4
 
 
 def horizontal_chart(
@@ -27,7 +29,15 @@ def horizontal_chart(
     ink = style.colored(INK)
     names_width = min(max(widest_line(name, ink) for name in data.categories), width * _NAMES_SHARE)
     names = [paragraph(name, ink, names_width, Align.RIGHT) for name in data.categories]
-    scale, left, right = _across(chart, data, names_width + style.size * 0.8, width, style)
+    across = _across(chart, data, names_width + style.size * 0.8, width, style)
+    if across is None:
+        chart = replace(chart, values=False)
+        across = _across(chart, data, names_width + style.size * 0.8, width, style)
+    if across is None:
+        raise does_not_fit(
+            "The chart's labels leave its bars no room. Give it more width, or a shorter format."
+        )
+    scale, left, right = across
 
     foot = style.size * 1.8
     lanes = 1 if chart.stacked else len(data.series)
@@ -66,27 +76,33 @@ def horizontal_chart(
 
 def _across(
     chart: Chart, data: ChartData, start: float, width: float, style: Style
-) -> tuple[Scale, float, float]:
+) -> tuple[Scale, float, float] | None:
     """The scale and its two ends, leaving room for the labels that reach past them."""
-    tips = tips_of(chart, data)
+    tips = [(tip.value, style.width(tip.text) + TIP_GAP) for tip in tips_of(chart, data)]
     for intervals in range(6, 1, -1):
         scale = value_scale(data, intervals, stacked=chart.stacked, from_zero=True)
-        left = max(start, style.width(scale.labels[0]) / 2)
-        right = width - style.width(scale.labels[-1]) / 2
-        for tip in tips:
-            reach, share = style.width(tip.text) + TIP_GAP, scale.share(tip.value)
-            if tip.value < 0:
-                left = max(left, (start + reach - share * width) / (1 - share))
-        for tip in tips:
-            reach, share = style.width(tip.text) + TIP_GAP, scale.share(tip.value)
-            if tip.value >= 0 and share:
-                right = min(right, left + (width - reach - left) / share)
-        spacing = (right - left) / (len(scale.ticks) - 1)
-        if spacing >= max(map(style.width, scale.labels)) + style.size * 1.5:
+        # What must stay between the names and the edge: its place on the scale, and its reach.
+        lows = [(0.0, max(start, style.width(scale.labels[0]) / 2))]
+        lows += [(scale.share(value), start + reach) for value, reach in tips if value < 0]
+        highs = [(1.0, width - style.width(scale.labels[-1]) / 2)]
+        highs += [(scale.share(value), width - reach) for value, reach in tips if value >= 0]
+        left, length = _longest_fit(lows, highs, width)
+        if (
+            length / (len(scale.ticks) - 1)
+            >= max(map(style.width, scale.labels)) + style.size * 1.5
+        ):
             break
-    if right - left < style.size * 3:
-        raise does_not_fit(
-            "The chart's labels leave its bars no room. Give it more width, a shorter format, "
-            'or values="false".'
-        )
-    return scale, left, right
+    return (scale, left, left + length) if length >= style.size * _SHORTEST_EMS else None
+
+
+def _longest_fit(
+    lows: Sequence[tuple[float, float]], highs: Sequence[tuple[float, float]], width: float
+) -> tuple[float, float]:
+    """The start and length of a scale on which each share lies beyond or before its bound."""
+    length = width
+    while length > 0:
+        left = max(bound - share * length for share, bound in lows)
+        if left <= min(bound - share * length for share, bound in highs):
+            return left, length
+        length -= 2
+    return 0, 0

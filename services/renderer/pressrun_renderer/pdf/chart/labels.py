@@ -39,10 +39,10 @@ def uncrowded(labels: Iterable[Label]) -> list[Label]:
 
 def backing(labels: Sequence[Label]) -> Shape:
     """Clears the grid lines behind labels."""
-    areas = [
-        rectangle(at.x - at.width / 2 - 1, at.y - at.style.size / 2, at.width + 2, at.style.size)
-        for at in labels
-    ]
+    areas = []
+    for label in labels:
+        width, height = label.width + 3, label.style.size + 2
+        areas.append(rectangle(label.x - width / 2, label.y - height / 2, width, height))
     return Shape(areas, fill=WHITE)
 
 

@@ -34,6 +34,8 @@ def totals(
     if column.total is Total.COUNT:
         return number_texts([Decimal(len(group)) for group in groups], None, zone)
     if column.total in (Total.MIN, Total.MAX):
+        if not any(valid):
+            return [""] * len(groups)
         ranks = _ranks(rows, column.field, zone)
         pick = min if column.total is Total.MIN else max
         return [texts[pick(group, key=ranks.__getitem__)] if group else "" for group in groups]
@@ -64,7 +66,7 @@ def _average(values: Sequence[Decimal], pattern: str | None) -> Decimal:
 
 def _ranks(rows: pa.Table, column: str, zone: ZoneInfo) -> Sequence[Decimal]:
     """Something for each row that sorts as its value does. NaN is the highest, as in SQL."""
-    if is_numeric(rows.schema.field(column)) or rows.column(column).null_count == len(rows):
+    if is_numeric(rows.schema.field(column)):
         values = decimals(rows, column, zone, "A total")
         return [Decimal("Infinity") if v is None or v.is_nan() else v for v in values]
     return [Decimal(rank) for rank in pc.rank(rows.column(column)).to_pylist()]

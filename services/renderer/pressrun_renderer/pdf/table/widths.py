@@ -20,6 +20,7 @@ _TIGHT_PADDING = 0.25
 _COMFORTABLE_TEXT = 9
 _LONGEST_WHOLE_WORD = 16
 _NARROWEST_TEXT = 2.2
+_LEADING_FIGURES_INDENT = 3.6
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,10 @@ def plan_grid(content: Content, width: float, theme: Theme) -> Grid:
     ):
         spare = _widen(widths, {i: step[i] * size for i in free}, spare)
 
+    extras = _extras(columns, free, spare, size)
     x, slots = 0.0, []
     for i, column in enumerate(columns):
-        extra = spare / len(free) if i in free else 0
+        extra = extras.get(i, 0)
         # Words would otherwise start hard against the figures to their left.
         follows_figures = i and column.align is Align.LEFT and columns[i - 1].align is Align.RIGHT
         before = min(extra * 0.7, size * 2.5) if follows_figures else 0
@@ -165,6 +167,16 @@ def _too_wide(columns: Sequence[Column], least: Sequence[float], width: float) -
         f"type, and there is room for {width / MM:.0f} mm. Show fewer columns, or use "
         'orientation="landscape" or a larger page.'
     )
+
+
+def _extras(
+    columns: Sequence[Column], free: Sequence[int], spare: float, size: float
+) -> dict[int, float]:
+    """Even shares of what no text needs, except that leading figures stay near the left edge."""
+    if len(free) > 1 and free[0] == 0 and columns[0].align is Align.RIGHT:
+        first = min(spare / len(free), size * _LEADING_FIGURES_INDENT)
+        return {0: first} | dict.fromkeys(free[1:], (spare - first) / (len(free) - 1))
+    return {i: spare / len(free) for i in free}
 
 
 def _widen(widths: list[float], wanted: dict[int, float], spare: float) -> float:
