@@ -1,0 +1,95 @@
+"""Writing and searching the audit log."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import Connection, insert, or_, select
+
+from pressrun.api.catalog.v1.audit_pb2 import (
+    AuditEntry,
+    ListAuditEntriesRequest,
+    ListAuditEntriesResponse,
+)
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.events.v1.events_pb2 import Audited
+from pressrun.runtime.clock import from_timestamp, to_timestamp
+from pressrun.runtime.errors import InvalidArgument
+from pressrun.runtime.ids import new_id
+from pressrun.runtime.rpc.paging import fetch_page
+from pressrun.runtime.state.database import insert_if_absent
+from pressrun_catalog.tables import audit_entries
+
+
+@dataclass(frozen=True)
+class Act:
+    """Who is making a change, and when."""
+
+    caller: Caller
+    now: datetime
+
+    @property
+    def account_id(self) -> str:
+        return self.caller.account_id
+
+    def record(self, tx: Connection, action: str, resource: str) -> None:
+        tx.execute(
+            insert(audit_entries).values(
+                id=new_id(),
+                account_id=self.account_id,
+                principal_id=self.caller.principal_id,
+                principal=self.caller.name,
+                action=action,
+                resource=resource,
+                time=self.now,
+            )
+        )
+
+
+def record_event(tx: Connection, event: Audited) -> None:
+    """Another service's line. A repeat has the same id, and is dropped."""
+    line = {
+        "id": event.id,
+        "account_id": event.account_id,
+        "principal_id": event.principal_id,
+        "principal": event.principal,
+        "action": event.action,
+        "resource": event.resource,
+        "time": from_timestamp(event.time),
+    }
+    insert_if_absent(tx, audit_entries, line)
+
+
+def search(
+    tx: Connection, account_id: str, request: ListAuditEntriesRequest
+) -> ListAuditEntriesResponse:
+    entry = audit_entries.c
+    query = select(audit_entries).where(entry.account_id == account_id)
+    if request.principal:
+        query = query.where(entry.principal == request.principal)
+    if request.resource:
+        query = query.where(entry.resource == request.resource)
+    if request.action:
+        of_that_kind = entry.action.startswith(f"{request.action}.", autoescape=True)
+        query = query.where(or_(entry.action == request.action, of_that_kind))
+    try:
+        if request.HasField("start_time"):
+            query = query.where(entry.time >= from_timestamp(request.start_time))
+        if request.HasField("end_time"):
+            query = query.where(entry.time < from_timestamp(request.end_time))
+    except ValueError:
+        raise InvalidArgument(
+            "BAD_TIME", "start_time and end_time must lie in the years 1 to 9999."
+        ) from None
+    page = fetch_page(tx, query, entry.id, request, descending=True)
+    entries = [
+        AuditEntry(
+            id=row.id,
+            time=to_timestamp(row.time),
+            principal=row.principal,
+            principal_id=row.principal_id,
+            action=row.action,
+            resource=row.resource,
+        )
+        for row in page.rows
+    ]
+    return ListAuditEntriesResponse(audit_entries=entries, next_page_token=page.next_token)

@@ -1,0 +1,1 @@
+"""Connections, their logins, and the rules for their URLs."""

@@ -1,0 +1,148 @@
+"""Creating, changing and deleting connections."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection as Transaction
+
+from pressrun.api.catalog.v1.connection_pb2 import Connection, Login, UpdateConnectionRequest
+from pressrun.definition.problems import located
+from pressrun.runtime.cipher import Cipher
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import InvalidArgument
+from pressrun.runtime.ids import check_name, new_id
+from pressrun.runtime.permissions import ADMIN_ROLE
+from pressrun.runtime.rpc.updates import updated
+from pressrun_catalog.audit.log import Act
+from pressrun_catalog.connections import store, urls
+from pressrun_catalog.connections.logins import url_rules
+from pressrun_catalog.connections.store import StoredLogin
+from pressrun_catalog.identity import roles
+from pressrun_catalog.refusals import name_taken
+from pressrun_catalog.settings import CatalogSettings
+
+
+@dataclass(frozen=True)
+class ConnectionEditor:
+    settings: CatalogSettings
+    cipher: Cipher
+
+    def create(
+        self, tx: Transaction, act: Act, given: Connection, validate_only: bool = False
+    ) -> Connection:
+        roles.take_access_turn(tx, act)
+        check_name("connection", given.name)
+        if store.find(tx, act.account_id, given.name):
+            raise name_taken("connection", given.name)
+        made = to_timestamp(act.now)
+        connection = updated(Connection(id=new_id(), create_time=made, update_time=made), given)
+        logins, warnings = self._settle(tx, act, connection, before=[])
+        if not validate_only:
+            store.put(tx, act.account_id, connection, logins, self.cipher)
+            act.record(tx, "connection.create", connection.name)
+        connection.warnings.extend(warnings)
+        return connection
+
+    def change(self, tx: Transaction, act: Act, request: UpdateConnectionRequest) -> Connection:
+        roles.take_access_turn(tx, act)
+        given = request.connection
+        if request.allow_missing and store.find(tx, act.account_id, given.name) is None:
+            return self.create(tx, act, given, request.validate_only)
+        current = store.get(tx, act.account_id, given.name)
+        before = store.readable_logins(tx, current.id, self.cipher)
+        connection = updated(current, given, request.update_mask)
+        logins, warnings = self._settle(tx, act, connection, before)
+        if connection != current or logins != before:
+            connection.update_time.FromDatetime(act.now)
+            if not request.validate_only:
+                store.put(tx, act.account_id, connection, logins, self.cipher)
+                act.record(tx, "connection.update", connection.name)
+        connection.warnings.extend(warnings + _lost_logins(before, logins))
+        return connection
+
+    def remove(self, tx: Transaction, act: Act, name: str) -> None:
+        roles.take_access_turn(tx, act)
+        store.remove(tx, store.get(tx, act.account_id, name).id)
+        act.record(tx, "connection.delete", name)
+
+    def _settle(
+        self, tx: Transaction, act: Act, connection: Connection, before: Sequence[StoredLogin]
+    ) -> tuple[list[StoredLogin], list[str]]:
+        """Check what the caller wrote, and move its secrets out of `connection`, into logins."""
+        rules = url_rules(tx, act.account_id, self.settings)
+        logins: list[StoredLogin] = []
+        warnings = []
+        for number, login in enumerate(_written_logins(connection), 1):
+            which = f", login {number}" if connection.logins else ""
+            with located(f"Connection {connection.name}{which}"):
+                url = _with_secret(login.url.strip(), before)
+                target = rules.target(url)
+                roles.check_exist(tx, act.account_id, login.roles)
+                login_id = _login_id(connection.id, target)
+                if any(earlier.id == login_id for earlier in logins):
+                    raise InvalidArgument(
+                        "LOGIN_REPEATED",
+                        "An earlier login is the same user on the same database. "
+                        "List it once, with the roles of both.",
+                    )
+            logins.append(StoredLogin(login_id, url, urls.shown(url), sorted(set(login.roles))))
+            if target.warning:
+                warnings.append(target.warning)
+        shown = [Login(url=login.shown_url, roles=login.roles) for login in logins]
+        store.show_logins(connection, shown, as_list=bool(connection.logins))
+        return logins, warnings + _unreachable_logins(logins)
+
+
+def _written_logins(connection: Connection) -> Sequence[Login]:
+    if connection.max_sessions < 0:
+        problem = "has a negative max_sessions. Give 1 or more, or leave it out."
+    elif connection.logins and (connection.url or connection.roles):
+        problem = "has logins as well as url or roles. Move those into one of the logins."
+    elif not (connection.logins or connection.url):
+        problem = "has no url. Give url and roles, or logins."
+    else:
+        return connection.logins or [Login(url=connection.url, roles=connection.roles)]
+    raise InvalidArgument("BAD_CONNECTION", f"Connection {connection.name} {problem}")
+
+
+def _with_secret(url: str, before: Sequence[StoredLogin]) -> str:
+    """A URL as a reply showed it stands for the stored one. No other URL gets that password."""
+    if not urls.hides_secret(url):
+        return url
+    for login in before:
+        if login.shown_url == url:
+            return login.url
+    raise InvalidArgument(
+        "PASSWORD_HIDDEN",
+        f"The URL has {urls.HIDDEN} for its password, and is not one that the connection has. "
+        "Give the real password.",
+    )
+
+
+def _login_id(connection_id: str, target: urls.Target) -> str:
+    """Derived, so that a login which is removed by mistake and put back is the one it was."""
+    return hashlib.sha256(f"{connection_id} {target.identity}".encode()).hexdigest()[:32]
+
+
+def _unreachable_logins(logins: Sequence[StoredLogin]) -> list[str]:
+    served = {ADMIN_ROLE}
+    warnings = []
+    for number, login in enumerate(logins, 1):
+        if number > 1 and served.issuperset(login.roles):
+            warnings.append(
+                f"No run will use login {number}: a caller uses the first login that it holds, "
+                "and whoever holds this one holds an earlier one."
+            )
+        served.update(login.roles)
+    return warnings
+
+
+def _lost_logins(before: Sequence[StoredLogin], after: Sequence[StoredLogin]) -> list[str]:
+    kept = {login.id for login in after}
+    return [
+        f"The login {login.shown_url} is gone. Only administrators can read the outputs that were "
+        "made through it, unless it is put back."
+        for login in before
+        if login.id not in kept
+    ]

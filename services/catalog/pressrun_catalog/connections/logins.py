@@ -1,0 +1,71 @@
+"""Who holds which login."""
+
+from sqlalchemy import Connection, select
+
+from pressrun.api.catalog.v1.internal_pb2 import ResolvedLogin
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.definition.problems import located
+from pressrun.runtime.cipher import Cipher
+from pressrun.runtime.errors import PermissionDenied
+from pressrun.runtime.permissions import is_admin
+from pressrun_catalog.connections.urls import UrlRules
+from pressrun_catalog.identity.rights import holds_any
+from pressrun_catalog.refusals import not_found
+from pressrun_catalog.settings import CatalogSettings
+from pressrun_catalog.tables import accounts, connections, logins
+
+_WITH_CONNECTION = select(
+    logins, connections.c.account_id, connections.c.name, connections.c.max_sessions
+).join(connections)
+
+
+def url_rules(tx: Connection, account_id: str, settings: CatalogSettings) -> UrlRules:
+    account = tx.execute(select(accounts).where(accounts.c.id == account_id)).one()
+    return UrlRules.of(account.name, bool(account.is_first), settings)
+
+
+def resolve(
+    tx: Connection, caller: Caller, name: str, settings: CatalogSettings, cipher: Cipher
+) -> ResolvedLogin:
+    query = _WITH_CONNECTION.where(
+        connections.c.account_id == caller.account_id, connections.c.name == name
+    )
+    rows = tx.execute(query.order_by(logins.c.position)).all()
+    if not rows:
+        raise not_found("connection", name)
+    login = next((row for row in rows if holds_any(caller, row.roles)), None)
+    if login is None:
+        raise PermissionDenied(
+            "LOGIN_NOT_HELD",
+            f"{caller.name} holds no login of the connection {name}. "
+            f"An administrator can grant one to a role of {caller.name}'s.",
+        )
+    # Checked at every use: links move, and the operator may have withdrawn a root or a scheme.
+    with located(f"Connection {name}"):
+        url = cipher.decrypt(login.encrypted_url).decode()
+        target = url_rules(tx, caller.account_id, settings).target(url)
+    return ResolvedLogin(
+        connection_id=login.connection_id,
+        login_id=login.id,
+        url=target.url,
+        max_sessions=login.max_sessions or settings.connection_sessions,
+    )
+
+
+def require_held(tx: Connection, caller: Caller, login_ids: set[str]) -> None:
+    rows = tx.execute(_WITH_CONNECTION.where(logins.c.id.in_(login_ids))).all()
+    own = [row for row in rows if row.account_id == caller.account_id]
+    for login in own:
+        if not holds_any(caller, login.roles):
+            raise PermissionDenied(
+                "LOGIN_NOT_HELD",
+                f"This data was read through a login of the connection {login.name} that "
+                f"{caller.name} does not hold. Run the report yourself, or ask an administrator.",
+            )
+    # An administrator holds the logins that have been removed too, or no one could read their data.
+    if len(own) < len(rows if is_admin(caller) else login_ids):
+        raise PermissionDenied(
+            "LOGIN_NOT_HELD",
+            "This data was read through a login that this account no longer has. "
+            "Run the report again, or ask an administrator.",
+        )

@@ -1,0 +1,166 @@
+"""A login's URL: what the operator allows, who it signs in as, and how it is shown.
+
+No message here quotes a URL, because a password with a stray character can end up in any part.
+"""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from pressrun.runtime.errors import InvalidArgument, PermissionDenied
+from pressrun.runtime.settings import variable
+from pressrun_catalog.connections.roots import FileRoots
+from pressrun_catalog.settings import CatalogSettings
+
+HIDDEN = "***"
+
+_LOCAL_SCHEMES = ("sqlite", "file")
+_SAME_SERVER = {"postgres": "postgresql", "mariadb": "mysql"}
+_DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306}
+# Any other option that the operator allows might choose the user, the server or the schema.
+_TRANSPORT_OPTION = re.compile(r"ssl.*|charset|connect_timeout|application_name")
+_SECRET_OPTION = re.compile(r"pass|pwd|secret|token|key|odbc_connect", re.IGNORECASE)
+_PLAIN_WORD = re.compile(r"[A-Za-z][A-Za-z0-9_+]{0,39}")
+_ESCAPE = "In a password, write @ as %40, / as %2F and % as %25."
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where an allowed URL leads."""
+
+    url: str
+    """For the refresher: with its password, or with an absolute path."""
+    identity: str
+    """Equal for the same user on the same database."""
+    warning: str | None = None
+
+
+@dataclass(frozen=True)
+class UrlRules:
+    """What one account's connections may be."""
+
+    schemes: tuple[str, ...]
+    options: tuple[str, ...]
+    roots: FileRoots
+    is_first_account: bool
+
+    @classmethod
+    def of(cls, account: str, is_first: bool, settings: CatalogSettings) -> Self:
+        return cls(
+            _words(settings.connection_schemes.lower()),
+            _words(settings.connection_options),
+            FileRoots.of(account, is_first, settings),
+            is_first,
+        )
+
+    def target(self, text: str) -> Target:
+        url = _parse(text)
+        if url.drivername not in self.schemes:
+            raise _not_allowed("scheme", url.drivername, self.schemes)
+        if url.get_backend_name() in _LOCAL_SCHEMES:
+            return self._local(url)
+        for option in url.query:
+            if option not in self.options:
+                raise _not_allowed("option", option, self.options)
+        # Without them a driver signs in as the worker's own system user, through a local socket.
+        names_server = url.username and url.host and not set("/%,") & set(url.host)
+        if not (names_server or self.is_first_account):
+            raise _bad_url("must name a user and one host, as in postgresql://user:secret@host/db.")
+        return Target(url.render_as_string(hide_password=False), _identity(url))
+
+    def _local(self, url: URL) -> Target:
+        is_file = url.get_backend_name() == "sqlite"
+        example = "sqlite:///shop.sqlite" if is_file else "file:///drop"
+        if url.host or url.username or url.query or url.database in (None, "", ":memory:"):
+            raise _bad_url(f"must be three slashes and a path, and no more, as in {example}.")
+        written = str(url.database)
+        path = self.roots.absolute(written) if is_file else self.roots.folder_path(written)
+        found = self.roots.admit(path)
+        if is_file:
+            resolved = URL.create("sqlite", database=str(found)).render_as_string()
+        else:
+            resolved = found.as_uri()
+        # By the name and not its target, so that a link to the newest copy stays one login.
+        return Target(resolved, os.path.normpath(path), _absence(found, is_file))
+
+
+def shown(text: str) -> str:
+    """The URL without its secrets."""
+    url = _parse(text)
+    if url.get_backend_name() in _LOCAL_SCHEMES:
+        return text
+    hidden = {option: HIDDEN for option in url.query if _SECRET_OPTION.search(option)}
+    rendered = url.update_query_dict(hidden).render_as_string(hide_password=True)
+    return rendered.replace("=%2A%2A%2A", f"={HIDDEN}")
+
+
+def hides_secret(text: str) -> bool:
+    """Whether the URL has what `shown` puts in a secret's place."""
+    url = _parse(text)
+    return HIDDEN in (url.password, *url.query.values())
+
+
+def _parse(text: str) -> URL:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or not text.isprintable():
+        raise _bad_url(
+            "cannot be read. Write it as postgresql://user:password@host:5432/database or "
+            f"sqlite:///shop.sqlite. {_ESCAPE}"
+        )
+    url = url.set(drivername=url.drivername.lower())
+    if url.get_backend_name() not in _LOCAL_SCHEMES:
+        # The rest of such a password would be taken for the host, and shown in replies.
+        if (
+            text.count("@") > 1 + (url.username or "").count("@")
+            or "@" in f"{url.host}{url.database}"
+        ):
+            raise _bad_url(f"has an @ that does not end its user and password. {_ESCAPE}")
+        if url.port is not None and not 0 < url.port < 2**16:
+            raise _bad_url("has a port outside 1 to 65535. Correct it.")
+    return url
+
+
+def _identity(url: URL) -> str:
+    server = _SAME_SERVER.get(url.get_backend_name(), url.get_backend_name())
+    options = {
+        option: value
+        for option, value in url.query.items()
+        if not (_TRANSPORT_OPTION.fullmatch(option) or option == "password")
+    }
+    port = url.port or _DEFAULT_PORTS.get(server)
+    parts = [server, url.username, (url.host or "").lower(), port, url.database, options]
+    return json.dumps(parts, sort_keys=True)
+
+
+def _absence(path: Path, is_file: bool) -> str | None:
+    # Unlike Path's, these answer False for a name that is too long or may not be looked at.
+    if os.path.isfile(path) if is_file else os.path.isdir(path):  # noqa: PTH112, PTH113
+        return None
+    kind = "file" if is_file else "folder"
+    return f"There is no {kind} at {path} yet. Whatever uses this connection fails until there is."
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").split())
+
+
+def _not_allowed(kind: str, name: str, allowed: tuple[str, ...]) -> PermissionDenied:
+    which = f"The URL's {kind} {name}" if _PLAIN_WORD.fullmatch(name) else f"The URL's {kind}"
+    return PermissionDenied(
+        f"URL_{kind.upper()}_NOT_ALLOWED",
+        f"{which} is not allowed. Allowed: {', '.join(allowed) or 'none'}. "
+        f"The operator can add to {variable(f'connection_{kind}s')}.",
+    )
+
+
+def _bad_url(fact: str) -> InvalidArgument:
+    return InvalidArgument("BAD_URL", f"The URL {fact}")

@@ -1,0 +1,1 @@
+"""Accounts, principals, roles and tokens."""

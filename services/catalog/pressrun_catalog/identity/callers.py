@@ -1,0 +1,121 @@
+"""From a token or a principal to a `Caller`: the rights that it has at this moment."""
+
+import hashlib
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, select
+
+from pressrun.api.catalog.v1.internal_pb2 import GetCallerRequest
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.runtime.errors import (
+    FailedPrecondition,
+    NotFound,
+    PermissionDenied,
+    Unauthenticated,
+)
+from pressrun.runtime.permissions import Permission, require
+from pressrun_catalog.identity.rights import holds_any, permissions_of, roles_lacking
+from pressrun_catalog.refusals import not_found
+from pressrun_catalog.tables import grants, principals, roles, tokens
+
+# A row for each role. Built once, because every call to every service waits for one of these.
+_RIGHTS = select(principals, grants.c.role, roles.c.permissions).select_from(
+    principals.outerjoin(grants).outerjoin(
+        roles, (roles.c.account_id == grants.c.account_id) & (roles.c.name == grants.c.role)
+    )
+)
+_BY_TOKEN = _RIGHTS.add_columns(tokens.c.expire_time, tokens.c.revoke_time).where(
+    tokens.c.principal_id == principals.c.id, tokens.c.secret_hash == bindparam("secret_hash")
+)
+_IN_ACCOUNT = _RIGHTS.where(principals.c.account_id == bindparam("account_id"))
+_BY_ID = _IN_ACCOUNT.where(principals.c.id == bindparam("id"))
+_BY_NAME = _IN_ACCOUNT.where(principals.c.name == bindparam("name"))
+
+_GET_ANOTHER = "Get a new one with `pressrun tokens create`, or from an administrator."
+
+
+def secret_hash(secret: str) -> str:
+    """A fast hash is enough: a secret is 256 random bits, so it cannot be guessed from it."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def authenticate(tx: Connection, secret: str, now: datetime) -> Caller:
+    rows = tx.execute(_BY_TOKEN, {"secret_hash": secret_hash(secret)}).all()
+    if not rows:
+        raise Unauthenticated(
+            "TOKEN_UNKNOWN",
+            "This server does not know the token. Check PRESSRUN_TOKEN and PRESSRUN_ADDRESS.",
+        )
+    token = rows[0]
+    if token.revoke_time:
+        raise Unauthenticated("TOKEN_REVOKED", f"The token was revoked. {_GET_ANOTHER}")
+    if token.expire_time and token.expire_time <= now:
+        raise Unauthenticated(
+            "TOKEN_EXPIRED",
+            f"The token expired at {token.expire_time:%Y-%m-%dT%H:%M:%SZ}. {_GET_ANOTHER}",
+        )
+    if token.disabled:
+        raise Unauthenticated("PRINCIPAL_DISABLED", _disabled(token.name))
+    return _caller(rows)
+
+
+def get_caller(tx: Connection, request: GetCallerRequest) -> Caller:
+    if request.WhichOneof("principal") == "name":
+        return _enabled_caller(_by_name(tx, request.account_id, request.name))
+    rows = tx.execute(_BY_ID, {"account_id": request.account_id, "id": request.principal_id}).all()
+    if not rows:
+        raise NotFound(
+            "PRINCIPAL_NOT_FOUND",
+            "The principal that this runs as has been deleted. Save it again with another.",
+        )
+    return _enabled_caller(rows)
+
+
+def authorize_bot(tx: Connection, caller: Caller, name: str) -> Caller:
+    require(caller, Permission.REPORT_USE_EXECUTION_IDENTITY)
+    rows = _by_name(tx, caller.account_id, name)
+    if not rows[0].bot:
+        raise FailedPrecondition(
+            "NOT_A_BOT", f"{name} is a user, and work can run only as a bot. Name a bot."
+        )
+    bot = _enabled_caller(rows)
+    lacking = roles_lacking(caller, bot.roles)
+    if lacking and not holds_any(caller, rows[0].used_by):
+        raise PermissionDenied(
+            "BOT_NOT_ALLOWED",
+            f"{caller.name} cannot have work run as {name}, which also holds the role "
+            f"{' and '.join(lacking)}. An administrator can add one of {caller.name}'s roles to "
+            "the bot's used_by.",
+        )
+    return bot
+
+
+def _by_name(tx: Connection, account_id: str, name: str) -> Sequence[Row[Any]]:
+    rows = tx.execute(_BY_NAME, {"account_id": account_id, "name": name}).all()
+    if not rows:
+        raise not_found("principal", name)
+    return rows
+
+
+def _enabled_caller(rows: Sequence[Row[Any]]) -> Caller:
+    if rows[0].disabled:
+        raise PermissionDenied("PRINCIPAL_DISABLED", _disabled(rows[0].name))
+    return _caller(rows)
+
+
+def _caller(rows: Sequence[Row[Any]]) -> Caller:
+    held = {row.role: permissions_of(row.role, row.permissions) for row in rows if row.role}
+    return Caller(
+        account_id=rows[0].account_id,
+        principal_id=rows[0].id,
+        name=rows[0].name,
+        bot=rows[0].bot,
+        roles=sorted(held),
+        permissions=sorted(set().union(*held.values())),
+    )
+
+
+def _disabled(name: str) -> str:
+    return f"The principal {name} is disabled. An administrator can enable it."

@@ -1,0 +1,200 @@
+"""Users and bots."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, insert, select, update
+
+from pressrun.api.catalog.v1.principal_pb2 import (
+    Identity,
+    ListPrincipalsRequest,
+    ListPrincipalsResponse,
+    Principal,
+    UpdatePrincipalRequest,
+)
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import FailedPrecondition, InvalidArgument
+from pressrun.runtime.ids import check_name, new_id
+from pressrun.runtime.permissions import ADMIN_ROLE
+from pressrun.runtime.rpc.paging import fetch_page
+from pressrun.runtime.rpc.updates import updated
+from pressrun_catalog.audit.log import Act
+from pressrun_catalog.identity import roles
+from pressrun_catalog.identity.rights import require_roles
+from pressrun_catalog.refusals import name_taken, not_found
+from pressrun_catalog.tables import accounts, grants, principals
+
+
+def find(tx: Connection, account_id: str, name: str) -> Principal | None:
+    query = select(principals).where(
+        principals.c.account_id == account_id, principals.c.name == name
+    )
+    rows = tx.execute(query).all()
+    return _messages(tx, rows)[0] if rows else None
+
+
+def get(tx: Connection, account_id: str, name: str) -> Principal:
+    principal = find(tx, account_id, name)
+    if principal is None:
+        raise not_found("principal", name)
+    return principal
+
+
+def identity(tx: Connection, caller: Caller) -> Identity:
+    return Identity(
+        account=tx.scalar(select(accounts.c.name).where(accounts.c.id == caller.account_id)),
+        principal=get(tx, caller.account_id, caller.name),
+        permissions=caller.permissions,
+    )
+
+
+def list_page(
+    tx: Connection, account_id: str, request: ListPrincipalsRequest
+) -> ListPrincipalsResponse:
+    query = select(principals).where(principals.c.account_id == account_id)
+    page = fetch_page(tx, query, principals.c.name, request)
+    return ListPrincipalsResponse(
+        principals=_messages(tx, page.rows), next_page_token=page.next_token
+    )
+
+
+def create(tx: Connection, act: Act, given: Principal, validate_only: bool = False) -> Principal:
+    roles.take_access_turn(tx, act)
+    check_name("principal", given.name)
+    if find(tx, act.account_id, given.name):
+        raise name_taken("principal", given.name)
+    made = to_timestamp(act.now)
+    principal = updated(Principal(id=new_id(), create_time=made, update_time=made), given)
+    _settle(tx, act, principal)
+    if not validate_only:
+        tx.execute(
+            insert(principals).values(
+                id=principal.id,
+                account_id=act.account_id,
+                name=principal.name,
+                bot=principal.bot,
+                disabled=False,
+                used_by=list(principal.used_by),
+                create_time=act.now,
+                update_time=act.now,
+            )
+        )
+        _grant(tx, act, principal)
+        act.record(tx, "principal.create", principal.name)
+    return principal
+
+
+def change(tx: Connection, act: Act, request: UpdatePrincipalRequest) -> Principal:
+    roles.take_access_turn(tx, act)
+    name = request.principal.name
+    if request.allow_missing and find(tx, act.account_id, name) is None:
+        return create(tx, act, request.principal, request.validate_only)
+    current = _changeable(tx, act, name)
+    principal = updated(current, request.principal, request.update_mask)
+    if principal.bot != current.bot:
+        raise FailedPrecondition(
+            "PRINCIPAL_KIND_FIXED",
+            f"{name} is a {'bot' if current.bot else 'user'}, and that cannot change. "
+            f"Write `bot: {str(current.bot).lower()}`, or create another principal.",
+        )
+    _settle(tx, act, principal)
+    if principal == current:
+        return current
+    if ADMIN_ROLE not in principal.roles:
+        _require_another_administrator(tx, act, current)
+    principal.update_time.FromDatetime(act.now)
+    if not request.validate_only:
+        _set(tx, act, principal, used_by=list(principal.used_by))
+        tx.execute(delete(grants).where(grants.c.principal_id == principal.id))
+        _grant(tx, act, principal)
+        act.record(tx, "principal.update", name)
+    return principal
+
+
+def set_disabled(tx: Connection, act: Act, name: str, disabled: bool) -> Principal:
+    roles.take_access_turn(tx, act)
+    principal = _changeable(tx, act, name)
+    if principal.disabled == disabled:
+        return principal
+    _require_another_administrator(tx, act, principal)
+    _set(tx, act, principal, disabled=disabled)
+    act.record(tx, "principal.disable" if disabled else "principal.enable", name)
+    return get(tx, act.account_id, name)
+
+
+def remove(tx: Connection, act: Act, name: str) -> None:
+    roles.take_access_turn(tx, act)
+    principal = _changeable(tx, act, name)
+    _require_another_administrator(tx, act, principal)
+    tx.execute(delete(principals).where(principals.c.id == principal.id))
+    act.record(tx, "principal.delete", name)
+
+
+def _changeable(tx: Connection, act: Act, name: str) -> Principal:
+    principal = get(tx, act.account_id, name)
+    require_roles(act.caller, principal.roles, f"change {name}")
+    return principal
+
+
+def _settle(tx: Connection, act: Act, principal: Principal) -> None:
+    """Check what the caller wrote, and put it in its stored form."""
+    principal.roles[:] = sorted(set(principal.roles))
+    principal.used_by[:] = sorted(set(principal.used_by))
+    if principal.used_by and not principal.bot:
+        raise InvalidArgument(
+            "USED_BY_NEEDS_BOT",
+            f"{principal.name} is a user, and used_by is for bots. Remove it, or add `bot: true`.",
+        )
+    roles.check_exist(tx, act.account_id, [*principal.roles, *principal.used_by])
+    require_roles(act.caller, principal.roles, "grant a role")
+
+
+def _require_another_administrator(tx: Connection, act: Act, leaving: Principal) -> None:
+    if leaving.disabled or ADMIN_ROLE not in leaving.roles:
+        return
+    others = (
+        select(principals.c.id)
+        .join(grants)
+        .where(grants.c.account_id == act.account_id, grants.c.role == ADMIN_ROLE)
+        .where(principals.c.id != leaving.id, ~principals.c.disabled)
+    )
+    if tx.scalar(others.limit(1)) is None:
+        raise FailedPrecondition(
+            "LAST_ADMINISTRATOR",
+            f"{leaving.name} is the account's only enabled administrator. "
+            "Grant admin to another principal first.",
+        )
+
+
+def _set(tx: Connection, act: Act, principal: Principal, **values: object) -> None:
+    statement = update(principals).where(principals.c.id == principal.id)
+    tx.execute(statement.values(update_time=act.now, **values))
+
+
+def _grant(tx: Connection, act: Act, principal: Principal) -> None:
+    for role in principal.roles:
+        tx.execute(
+            insert(grants).values(principal_id=principal.id, account_id=act.account_id, role=role)
+        )
+
+
+def _messages(tx: Connection, rows: Sequence[Row[Any]]) -> list[Principal]:
+    held = defaultdict(list)
+    query = select(grants).where(grants.c.principal_id.in_([row.id for row in rows]))
+    for grant in tx.execute(query):
+        held[grant.principal_id].append(grant.role)
+    return [
+        Principal(
+            name=row.name,
+            bot=row.bot,
+            roles=sorted(held[row.id]),
+            used_by=row.used_by,
+            id=row.id,
+            disabled=row.disabled,
+            create_time=to_timestamp(row.create_time),
+            update_time=to_timestamp(row.update_time),
+        )
+        for row in rows
+    ]

@@ -1,0 +1,135 @@
+"""Tokens: made, listed and revoked. Only a secret's hash is stored."""
+
+import secrets
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Row, insert, select, update
+
+from pressrun.api.catalog.v1.principal_pb2 import Principal
+from pressrun.api.catalog.v1.token_pb2 import (
+    CreateTokenRequest,
+    CreateTokenResponse,
+    ListTokensRequest,
+    ListTokensResponse,
+    Token,
+)
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.definition.problems import quoted
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, LimitExceeded, NotFound
+from pressrun.runtime.ids import new_id
+from pressrun.runtime.permissions import Permission, require
+from pressrun.runtime.rpc.paging import fetch_page
+from pressrun.runtime.settings import variable
+from pressrun_catalog import tables
+from pressrun_catalog.audit.log import Act
+from pressrun_catalog.identity import principals
+from pressrun_catalog.identity.callers import secret_hash
+from pressrun_catalog.identity.rights import require_roles
+from pressrun_catalog.identity.roles import take_access_turn
+from pressrun_catalog.refusals import check_description
+from pressrun_catalog.settings import CatalogSettings
+from pressrun_catalog.tables import tokens
+
+# Lets a secret scanner know a token, and keeps one from starting with "-" on a command line.
+_PREFIX = "prt_"
+_DAY_SECONDS = 24 * 60 * 60
+_NAMED = select(tokens, tables.principals.c.name).join(tables.principals)
+
+
+def issue(
+    tx: Connection, act: Act, principal: Principal, description: str, lifetime: timedelta | None
+) -> CreateTokenResponse:
+    token_id, secret = new_id(), _PREFIX + secrets.token_urlsafe(32)
+    tx.execute(
+        insert(tokens).values(
+            id=token_id,
+            principal_id=principal.id,
+            secret_hash=secret_hash(secret),
+            description=description,
+            create_time=act.now,
+            expire_time=None if lifetime is None else act.now + lifetime,
+        )
+    )
+    act.record(tx, "token.create", f"{principal.name}/{token_id}")
+    return CreateTokenResponse(token=_get(tx, act.account_id, token_id), secret=secret)
+
+
+def create(
+    tx: Connection, act: Act, request: CreateTokenRequest, settings: CatalogSettings
+) -> CreateTokenResponse:
+    take_access_turn(tx, act)
+    principal = _managed(tx, act.caller, request.principal or act.caller.name)
+    if principal.disabled:
+        raise FailedPrecondition(
+            "PRINCIPAL_DISABLED", f"The principal {principal.name} is disabled. Enable it first."
+        )
+    check_description(request.description, settings)
+    return issue(tx, act, principal, request.description, _lifetime(request, settings))
+
+
+def list_page(tx: Connection, caller: Caller, request: ListTokensRequest) -> ListTokensResponse:
+    name = request.principal or caller.name
+    if name != caller.name:
+        require(caller, Permission.IDENTITY_READ)
+    query = _NAMED.where(tokens.c.principal_id == principals.get(tx, caller.account_id, name).id)
+    page = fetch_page(tx, query, tokens.c.id, request, descending=True)
+    return ListTokensResponse(tokens=map(_message, page.rows), next_page_token=page.next_token)
+
+
+def revoke(tx: Connection, act: Act, token_id: str) -> Token:
+    token = _get(tx, act.account_id, token_id)
+    _managed(tx, act.caller, token.principal)
+    live = update(tokens).where(tokens.c.id == token_id, tokens.c.revoke_time.is_(None))
+    if tx.execute(live.values(revoke_time=act.now)).rowcount == 1:
+        act.record(tx, "token.revoke", f"{token.principal}/{token_id}")
+    return _get(tx, act.account_id, token_id)
+
+
+def _managed(tx: Connection, caller: Caller, name: str) -> Principal:
+    """The principal, if the caller may make and revoke its tokens."""
+    if name != caller.name:
+        require(caller, Permission.IDENTITY_WRITE)
+    principal = principals.get(tx, caller.account_id, name)
+    require_roles(caller, principal.roles, f"make or revoke {name}'s tokens")
+    return principal
+
+
+def _lifetime(request: CreateTokenRequest, settings: CatalogSettings) -> timedelta:
+    if not request.HasField("ttl"):
+        return timedelta(days=min(settings.token_days, settings.max_token_days))
+    seconds = request.ttl.seconds + request.ttl.nanos / 1e9
+    if seconds <= 0:
+        raise InvalidArgument(
+            "BAD_TTL", "A token's ttl must be positive. Leave it out for the default."
+        )
+    if seconds > settings.max_token_days * _DAY_SECONDS:
+        raise LimitExceeded(
+            "TTL_TOO_LONG",
+            f"A token can last at most {settings.max_token_days:g} days. Ask for less, or raise "
+            f"{variable('max_token_days')}.",
+        )
+    return timedelta(seconds=seconds)
+
+
+def _get(tx: Connection, account_id: str, token_id: str) -> Token:
+    query = _NAMED.where(tokens.c.id == token_id, tables.principals.c.account_id == account_id)
+    if row := tx.execute(query).first():
+        return _message(row)
+    # Someone who has a leaked secret in hand may well give that.
+    given = "a token's secret" if token_id.startswith(_PREFIX) else quoted(token_id)
+    raise NotFound(
+        "TOKEN_NOT_FOUND", f"No token has {given} as its id. List the tokens to find the id."
+    )
+
+
+def _message(row: Row[Any]) -> Token:
+    return Token(
+        id=row.id,
+        principal=row.name,
+        description=row.description,
+        create_time=to_timestamp(row.create_time),
+        expire_time=to_timestamp(row.expire_time),
+        revoke_time=to_timestamp(row.revoke_time),
+    )

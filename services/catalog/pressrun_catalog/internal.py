@@ -1,0 +1,33 @@
+"""What the other services ask the catalog."""
+
+from google.protobuf.empty_pb2 import Empty
+
+from pressrun.api.catalog.v1 import internal_pb2 as pb
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun_catalog.connections import logins
+from pressrun_catalog.endpoint import Endpoint
+from pressrun_catalog.identity import callers
+from pressrun_catalog.reports import store
+
+
+class InternalService(Endpoint):
+    async def authenticate(self, request: pb.AuthenticateRequest) -> Caller:
+        return await self._read(callers.authenticate, request.token, self._runtime.clock())
+
+    async def get_caller(self, request: pb.GetCallerRequest) -> Caller:
+        return await self._read(callers.get_caller, request)
+
+    async def authorize_bot(self, request: pb.AuthorizeBotRequest) -> Caller:
+        return await self._read(callers.authorize_bot, request.caller, request.bot)
+
+    async def resolve_login(self, request: pb.ResolveLoginRequest) -> pb.ResolvedLogin:
+        return await self._read(
+            logins.resolve, request.caller, request.connection, self._settings, self._runtime.cipher
+        )
+
+    async def check_logins(self, request: pb.CheckLoginsRequest) -> Empty:
+        await self._read(logins.require_held, request.caller, set(request.login_ids))
+        return Empty()
+
+    async def resolve_report(self, request: pb.ResolveReportRequest) -> pb.ResolvedReport:
+        return await self._read(store.resolve, request)

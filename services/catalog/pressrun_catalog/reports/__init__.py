@@ -1,0 +1,1 @@
+"""Reports: drafts, versions, and packages on their way in and out."""

@@ -1,0 +1,219 @@
+"""Changes to a report: its draft, its versions, and whether it is archived."""
+
+from sqlalchemy import Connection, insert, update
+
+from pressrun.api.catalog.v1.report_pb2 import (
+    ApplyReportResponse,
+    CopyVersionToDraftRequest,
+    Draft,
+    Report,
+    ReportVersion,
+)
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import Aborted, InvalidArgument
+from pressrun.runtime.ids import new_id
+from pressrun.runtime.state.database import take_turn
+from pressrun_catalog.audit.log import Act
+from pressrun_catalog.refusals import name_taken, not_found
+from pressrun_catalog.reports import store
+from pressrun_catalog.reports.packages import Content
+from pressrun_catalog.reports.store import StoredReport
+from pressrun_catalog.tables import drafts, reports, versions
+
+
+def create(tx: Connection, act: Act, content: Content) -> Report:
+    if _find_in_turn(tx, act, content.name):
+        raise name_taken("report", content.name, "Update its draft, or rename it in report.xml.")
+    _insert(tx, act, content)
+    act.record(tx, "report.create", content.name)
+    return store.get(tx, act.account_id, content.name).report
+
+
+def import_draft(tx: Connection, act: Act, content: Content, replace_draft: bool) -> Report:
+    stored = _find_in_turn(tx, act, content.name)
+    if stored is None:
+        _insert(tx, act, content)
+    elif replace_draft:
+        stored.require_active("change")
+        _replace_draft(tx, act, stored, content)
+    else:
+        remedy = "Ask for its draft to be replaced, or rename the report in report.xml."
+        raise name_taken("report", content.name, remedy)
+    act.record(tx, "report.import", content.name)
+    return store.get(tx, act.account_id, content.name).report
+
+
+def update_draft(tx: Connection, act: Act, name: str, content: Content, etag: str) -> Draft:
+    stored = _editable(tx, act, name, etag)
+    if content.name != name:
+        raise InvalidArgument(
+            "REPORT_NAME_DIFFERS",
+            f"This is the draft of {name}, but its report.xml says {content.name}. "
+            "Correct the name, or create a new report from it.",
+        )
+    if _replace_draft(tx, act, stored, content):
+        act.record(tx, "report.update", name)
+    return store.draft_of(tx, stored)
+
+
+def copy_to_draft(tx: Connection, act: Act, request: CopyVersionToDraftRequest) -> Draft:
+    stored = _editable(tx, act, request.name, request.etag)
+    version = store.version_of(tx, stored, request.version)
+    content = Content(request.name, version.digest, version.package, Report())
+    if _replace_draft(tx, act, stored, content):
+        act.record(tx, "report.update", request.name)
+    return store.draft_of(tx, stored)
+
+
+def publish(tx: Connection, act: Act, checked: Content, etag: str) -> ReportVersion:
+    """Freeze the draft, if it is still the one with `etag` that was checked."""
+    stored = _editable(tx, act, checked.name, etag)
+    if checked.digest != stored.latest_digest:
+        return _add_version(tx, act, stored, checked)
+    newest = store.version_of(tx, stored, 0)
+    newest.ClearField("package")
+    return newest
+
+
+def apply(tx: Connection, act: Act, checked: Content, validate_only: bool) -> ApplyReportResponse:
+    # Doing it all and undoing it gives exactly the reply that doing it would.
+    with tx.begin_nested() as savepoint:
+        reply = _apply(tx, act, checked)
+        if validate_only:
+            savepoint.rollback()
+    return reply
+
+
+def set_archived(tx: Connection, act: Act, name: str, archived: bool) -> Report:
+    stored = _get_in_turn(tx, act, name)
+    if stored.report.archived != archived:
+        _set(tx, act, stored, archived=archived)
+        act.record(tx, "report.archive" if archived else "report.restore", name)
+    return store.get(tx, act.account_id, name).report
+
+
+def _apply(tx: Connection, act: Act, checked: Content) -> ApplyReportResponse:
+    reply = ApplyReportResponse(outcome=ApplyReportResponse.OUTCOME_UNCHANGED)
+    stored = _find_in_turn(tx, act, checked.name)
+    if stored is None:
+        create(tx, act, checked)
+        _add_version(tx, act, store.get(tx, act.account_id, checked.name), checked)
+        reply.outcome = ApplyReportResponse.OUTCOME_CREATED
+    else:
+        is_new = checked.digest != stored.latest_digest
+        # A project that still holds an archived report's files can be applied as before.
+        if is_new or not stored.report.archived:
+            stored.require_active("change")
+            if _replace_draft(tx, act, stored, checked):
+                reply.replaced_draft = stored.report.unpublished_changes
+                act.record(tx, "report.update", checked.name)
+        if is_new:
+            _add_version(tx, act, stored, checked)
+            reply.outcome = ApplyReportResponse.OUTCOME_PUBLISHED
+    reply.report.CopyFrom(store.get(tx, act.account_id, checked.name).report)
+    return reply
+
+
+def _find_in_turn(tx: Connection, act: Act, name: str) -> StoredReport | None:
+    """The report, which no one else can create or change until `tx` ends."""
+    take_turn(tx, f"report {act.account_id}/{name}")
+    return store.find(tx, act.account_id, name)
+
+
+def _get_in_turn(tx: Connection, act: Act, name: str) -> StoredReport:
+    stored = _find_in_turn(tx, act, name)
+    if stored is None:
+        raise not_found("report", name)
+    return stored
+
+
+def _editable(tx: Connection, act: Act, name: str, etag: str) -> StoredReport:
+    stored = _get_in_turn(tx, act, name)
+    stored.require_active("change")
+    if not etag:
+        raise InvalidArgument(
+            "ETAG_REQUIRED", "Give the etag of the draft that you edited. GetDraft returns it."
+        )
+    require_etag(name, stored.report.draft_etag, etag)
+    return stored
+
+
+def require_etag(name: str, current: str, given: str) -> None:
+    if given != current:
+        raise Aborted(
+            "DRAFT_CHANGED",
+            f"The draft of {name} has changed since it was read. Fetch it, and try again.",
+        )
+
+
+def _insert(tx: Connection, act: Act, content: Content) -> None:
+    report_id = new_id()
+    tx.execute(
+        insert(reports).values(
+            id=report_id,
+            account_id=act.account_id,
+            name=content.name,
+            outline=content.outline,
+            latest_version=0,
+            latest_digest="",
+            archived=False,
+            create_time=act.now,
+            update_time=act.now,
+        )
+    )
+    tx.execute(insert(drafts).values(report_id=report_id, **_draft_values(act, content)))
+
+
+def _replace_draft(tx: Connection, act: Act, stored: StoredReport, content: Content) -> bool:
+    if content.digest == stored.report.draft_digest:
+        return False
+    statement = update(drafts).where(drafts.c.report_id == stored.id)
+    tx.execute(statement.values(_draft_values(act, content)))
+    if stored.report.latest_version:
+        _set(tx, act, stored)
+    else:
+        _set(tx, act, stored, outline=content.outline)
+    return True
+
+
+def _draft_values(act: Act, content: Content) -> dict[str, object]:
+    return {
+        "digest": content.digest,
+        "etag": new_id(),
+        "editor": act.caller.name,
+        "update_time": act.now,
+        "package": content.zipped,
+    }
+
+
+def _add_version(tx: Connection, act: Act, stored: StoredReport, checked: Content) -> ReportVersion:
+    version = ReportVersion(
+        report=checked.name,
+        version=stored.report.latest_version + 1,
+        title=checked.outline.title,
+        description=checked.outline.description,
+        parameters=checked.outline.parameters,
+        digest=checked.digest,
+        publisher=act.caller.name,
+        create_time=to_timestamp(act.now),
+    )
+    tx.execute(
+        insert(versions).values(
+            report_id=stored.id, version=version.version, summary=version, package=checked.zipped
+        )
+    )
+    _set(
+        tx,
+        act,
+        stored,
+        latest_version=version.version,
+        latest_digest=checked.digest,
+        outline=checked.outline,
+    )
+    act.record(tx, "report.publish", checked.name)
+    return version
+
+
+def _set(tx: Connection, act: Act, stored: StoredReport, **values: object) -> None:
+    statement = update(reports).where(reports.c.id == stored.id)
+    tx.execute(statement.values(update_time=act.now, **values))

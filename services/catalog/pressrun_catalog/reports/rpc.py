@@ -1,0 +1,113 @@
+"""ReportService and StarterService."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from pressrun.api.catalog.v1 import report_pb2 as pb
+from pressrun.api.catalog.v1 import starter_pb2
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.definition.archive import check_size
+from pressrun_catalog.endpoint import Endpoint
+from pressrun_catalog.reports import editing, packages, starters, store
+from pressrun_catalog.reports.needs import unmet_needs
+
+_PIECE_BYTES = 1024 * 1024
+
+
+class ReportService(Endpoint):
+    async def create_report(self, request: pb.CreateReportRequest, caller: Caller) -> pb.Report:
+        content = await asyncio.to_thread(packages.open_draft, request.package, self._settings)
+        return await self._write(editing.create, self._act(caller), content)
+
+    async def get_report(self, request: pb.GetReportRequest, caller: Caller) -> pb.Report:
+        stored = await self._read(store.get, caller.account_id, request.name)
+        return stored.report
+
+    async def list_reports(
+        self, request: pb.ListReportsRequest, caller: Caller
+    ) -> pb.ListReportsResponse:
+        return await self._read(store.list_page, caller.account_id, request)
+
+    async def get_draft(self, request: pb.GetDraftRequest, caller: Caller) -> pb.Draft:
+        return await self._read(store.get_draft, caller.account_id, request.name)
+
+    async def update_draft(self, request: pb.UpdateDraftRequest, caller: Caller) -> pb.Draft:
+        # A report that is not there is the answer, whatever is wrong with the package.
+        await self._read(store.get, caller.account_id, request.name)
+        content = await asyncio.to_thread(packages.open_draft, request.package, self._settings)
+        return await self._write(
+            editing.update_draft, self._act(caller), request.name, content, request.etag
+        )
+
+    async def publish_report(
+        self, request: pb.PublishReportRequest, caller: Caller
+    ) -> pb.ReportVersion:
+        draft = await self._read(store.get_draft, caller.account_id, request.name)
+        editing.require_etag(request.name, draft.etag, request.etag or draft.etag)
+        checked = await asyncio.to_thread(packages.open_checked, draft.package, self._settings)
+        return await self._write(editing.publish, self._act(caller), checked, draft.etag)
+
+    async def apply_report(
+        self, request: pb.ApplyReportRequest, caller: Caller
+    ) -> pb.ApplyReportResponse:
+        checked = await asyncio.to_thread(packages.open_checked, request.package, self._settings)
+        return await self._write(editing.apply, self._act(caller), checked, request.validate_only)
+
+    async def get_report_version(
+        self, request: pb.GetReportVersionRequest, caller: Caller
+    ) -> pb.ReportVersion:
+        return await self._read(store.get_version, caller.account_id, request.name, request.version)
+
+    async def list_report_versions(
+        self, request: pb.ListReportVersionsRequest, caller: Caller
+    ) -> pb.ListReportVersionsResponse:
+        return await self._read(store.list_versions, caller.account_id, request)
+
+    async def copy_version_to_draft(
+        self, request: pb.CopyVersionToDraftRequest, caller: Caller
+    ) -> pb.Draft:
+        return await self._write(editing.copy_to_draft, self._act(caller), request)
+
+    async def archive_report(self, request: pb.ArchiveReportRequest, caller: Caller) -> pb.Report:
+        return await self._write(editing.set_archived, self._act(caller), request.name, True)
+
+    async def restore_report(self, request: pb.RestoreReportRequest, caller: Caller) -> pb.Report:
+        return await self._write(editing.set_archived, self._act(caller), request.name, False)
+
+    async def export_report(
+        self, request: pb.ExportReportRequest, caller: Caller
+    ) -> AsyncIterator[pb.ExportReportResponse]:
+        package = await self._read(store.package_to_export, caller.account_id, request)
+        await self._write(self._act(caller).record, "report.export", request.name)
+        for start in range(0, len(package), _PIECE_BYTES):
+            yield pb.ExportReportResponse(data=package[start : start + _PIECE_BYTES])
+
+    async def import_report(
+        self, pieces: AsyncIterator[pb.ImportReportRequest], caller: Caller
+    ) -> pb.ImportReportResponse:
+        data, replace_draft = bytearray(), False
+        async for piece in pieces:
+            check_size(len(data) + len(piece.data), self._settings)
+            data += piece.data
+            replace_draft |= piece.replace_draft
+        content, definition = await asyncio.to_thread(
+            packages.open_import, bytes(data), self._settings
+        )
+        # Asked first, so that an import which fails for want of another service can be repeated.
+        reply = await unmet_needs(self._runtime, caller, definition)
+        report = await self._write(editing.import_draft, self._act(caller), content, replace_draft)
+        reply.report.CopyFrom(report)
+        return reply
+
+
+class StarterService:
+    async def list_starters(
+        self, request: starter_pb2.ListStartersRequest, caller: Caller
+    ) -> starter_pb2.ListStartersResponse:
+        summaries = await asyncio.to_thread(starters.summaries)
+        return starter_pb2.ListStartersResponse(starters=summaries)
+
+    async def get_starter(
+        self, request: starter_pb2.GetStarterRequest, caller: Caller
+    ) -> starter_pb2.Starter:
+        return await asyncio.to_thread(starters.get, request.name)

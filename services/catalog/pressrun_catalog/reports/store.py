@@ -1,0 +1,143 @@
+"""Reports as rows, and reading them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from pressrun.api.catalog.v1.internal_pb2 import ResolvedReport, ResolveReportRequest
+from pressrun.api.catalog.v1.report_pb2 import (
+    Draft,
+    ExportReportRequest,
+    ListReportsRequest,
+    ListReportsResponse,
+    ListReportVersionsRequest,
+    ListReportVersionsResponse,
+    Report,
+    ReportVersion,
+)
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
+from pressrun.runtime.rpc.paging import fetch_page
+from pressrun_catalog.refusals import not_found
+from pressrun_catalog.tables import drafts, reports, versions
+
+_WITH_DRAFT = select(reports, drafts.c.digest, drafts.c.etag).join(drafts)
+
+
+@dataclass(frozen=True)
+class StoredReport:
+    id: str
+    latest_digest: str
+    report: Report
+
+    def require_active(self, deed: str) -> None:
+        if self.report.archived:
+            raise FailedPrecondition(
+                "REPORT_ARCHIVED",
+                f"Report {self.report.name} is archived. Restore it to {deed} it.",
+            )
+
+
+def find(tx: Connection, account_id: str, name: str) -> StoredReport | None:
+    query = _WITH_DRAFT.where(reports.c.account_id == account_id, reports.c.name == name)
+    row = tx.execute(query).first()
+    return StoredReport(row.id, row.latest_digest, _message(row)) if row else None
+
+
+def get(tx: Connection, account_id: str, name: str) -> StoredReport:
+    stored = find(tx, account_id, name)
+    if stored is None:
+        raise not_found("report", name)
+    return stored
+
+
+def list_page(tx: Connection, account_id: str, request: ListReportsRequest) -> ListReportsResponse:
+    query = _WITH_DRAFT.where(reports.c.account_id == account_id)
+    if not request.show_archived:
+        query = query.where(~reports.c.archived)
+    page = fetch_page(tx, query, reports.c.name, request)
+    return ListReportsResponse(reports=map(_message, page.rows), next_page_token=page.next_token)
+
+
+def get_draft(tx: Connection, account_id: str, name: str) -> Draft:
+    return draft_of(tx, get(tx, account_id, name))
+
+
+def get_version(tx: Connection, account_id: str, name: str, number: int) -> ReportVersion:
+    return version_of(tx, get(tx, account_id, name), number)
+
+
+def list_versions(
+    tx: Connection, account_id: str, request: ListReportVersionsRequest
+) -> ListReportVersionsResponse:
+    query = select(versions.c.version, versions.c.summary)
+    query = query.where(versions.c.report_id == get(tx, account_id, request.name).id)
+    page = fetch_page(tx, query, versions.c.version, request, descending=True)
+    return ListReportVersionsResponse(
+        report_versions=[row.summary for row in page.rows], next_page_token=page.next_token
+    )
+
+
+def package_to_export(tx: Connection, account_id: str, request: ExportReportRequest) -> bytes:
+    if request.draft and request.version:
+        raise InvalidArgument("DRAFT_AND_VERSION", "Ask for the draft or for a version, not both.")
+    stored = get(tx, account_id, request.name)
+    if request.draft or not (request.version or stored.report.latest_version):
+        return draft_of(tx, stored).package
+    return version_of(tx, stored, request.version).package
+
+
+def resolve(tx: Connection, request: ResolveReportRequest) -> ResolvedReport:
+    stored = get(tx, request.account_id, request.report)
+    stored.require_active("run")
+    if request.draft:
+        return ResolvedReport(package=draft_of(tx, stored).package)
+    version = version_of(tx, stored, request.version)
+    return ResolvedReport(version=version.version, package=version.package)
+
+
+def draft_of(tx: Connection, stored: StoredReport) -> Draft:
+    row = tx.execute(select(drafts).where(drafts.c.report_id == stored.id)).one()
+    return Draft(
+        report=stored.report.name,
+        package=row.package,
+        digest=row.digest,
+        etag=row.etag,
+        editor=row.editor,
+        update_time=to_timestamp(row.update_time),
+    )
+
+
+def version_of(tx: Connection, stored: StoredReport, number: int) -> ReportVersion:
+    """With its package. 0 is the newest."""
+    name, latest = stored.report.name, stored.report.latest_version
+    if not latest:
+        raise FailedPrecondition(
+            "REPORT_NOT_PUBLISHED",
+            f"Report {name} has only a draft. Publish it: `pressrun reports publish {name}`.",
+        )
+    query = select(versions).where(versions.c.report_id == stored.id)
+    row = tx.execute(query.where(versions.c.version == (number or latest))).first()
+    if row is None:
+        raise NotFound(
+            "VERSION_NOT_FOUND", f"Report {name} has no version {number}. Its newest is {latest}."
+        )
+    version: ReportVersion = row.summary
+    version.package = row.package
+    return version
+
+
+def _message(row: Row[Any]) -> Report:
+    report = Report(
+        name=row.name,
+        latest_version=row.latest_version,
+        unpublished_changes=row.digest != row.latest_digest,
+        draft_digest=row.digest,
+        draft_etag=row.etag,
+        archived=row.archived,
+        create_time=to_timestamp(row.create_time),
+        update_time=to_timestamp(row.update_time),
+    )
+    report.MergeFrom(row.outline)
+    return report
