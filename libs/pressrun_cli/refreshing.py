@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pressrun.api.refresher.v1 import refresh_pb2 as pb
 from pressrun.api.refresher.v1.refresh_pb2_grpc import RefreshServiceStub
 from pressrun.client import Client, RefreshFailed
-from pressrun.client._views import watch_refresh
+from pressrun.client._views import succeeded as raise_if_failed
 from pressrun_cli.output import counted, note, print_json, progress_bars
 
 
@@ -33,14 +33,16 @@ def _follow(client: Client, started: pb.Refresh) -> pb.Refresh:
     state = started
     with progress_bars() as bars:
         bar = bars.add_task(started.view, total=None)
-        for state in watch_refresh(client.channel, started):
+        for state in RefreshServiceStub(client.channel).WatchRefresh(
+            pb.WatchRefreshRequest(id=started.id)
+        ):
             bars.update(
                 bar,
                 description=f"{state.view}: {counted(state.read_row_count, 'row')}",
                 completed=state.read_row_count,
                 total=state.plan.row_count or None,
             )
-    return state
+    return raise_if_failed(state)
 
 
 def _summary(refresh: pb.Refresh, outcome: pb.RefreshRequestResult.Outcome.ValueType) -> str:

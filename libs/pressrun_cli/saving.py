@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pressrun.client import View
-from pressrun.client._streams import whole_file
 from pressrun.definition.model import Csv
+from pressrun.runtime.whole_file import whole_file
 from pressrun.tables.csv import write_csv
 from pressrun_cli.output import counted, note, progress_bars
 

@@ -1,8 +1,11 @@
 """The Python client. The names exported here are public, and its modules are not."""
 
-from pressrun.client._client import Client
-from pressrun.client._runs import Batch, Output, Run, RunFailed, RunState
-from pressrun.client._views import RefreshFailed, View
+from pressrun.client._async_runs import AsyncBatch, AsyncOutput, AsyncRun
+from pressrun.client._client import AsyncClient, Client
+from pressrun.client._paging import async_paged, paged
+from pressrun.client._results import RunFailed, RunState
+from pressrun.client._runs import Batch, Output, Run
+from pressrun.client._views import AsyncView, AsyncViewRows, RefreshFailed, View, ViewRows
 from pressrun.runtime.errors import (
     Aborted,
     AlreadyExists,
@@ -23,6 +26,12 @@ from pressrun.runtime.errors import (
 __all__ = [
     "Aborted",
     "AlreadyExists",
+    "AsyncBatch",
+    "AsyncClient",
+    "AsyncOutput",
+    "AsyncRun",
+    "AsyncView",
+    "AsyncViewRows",
     "Batch",
     "Cancelled",
     "Client",
@@ -43,4 +52,7 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "View",
+    "ViewRows",
+    "async_paged",
+    "paged",
 ]

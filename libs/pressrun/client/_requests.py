@@ -1,5 +1,6 @@
 """Python values as the API's requests."""
 
+import re
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from pressrun.definition.parameters import parameter_texts
 from pressrun.runtime.errors import InvalidArgument
 
 Parameters = Mapping[str, object]
+Labels = Mapping[str, str]
 
 
 def parameter_values(parameters: Parameters | None) -> dict[str, ParameterValue]:
@@ -32,7 +34,7 @@ def key_or_new(key: str | None) -> str:
 def split_version(report: str) -> tuple[str, int]:
     """`sales@3` is version 3 of `sales`, and `sales` its newest, which is written 0."""
     name, at, version = report.partition("@")
-    if at and not (version.isascii() and version.isdecimal() and 0 < int(version[:11]) < 2**31):
+    if at and not re.fullmatch("[1-9][0-9]{0,8}", version):
         raise InvalidArgument(
             "BAD_VERSION", f"{report!r} names no version. Write NAME@3 for version 3."
         )
@@ -44,7 +46,9 @@ def run_request(report: str | Path, draft: bool) -> StartRunRequest:
         from pressrun.definition.package import Package, PackageLimits
 
         return StartRunRequest(package=Package.from_folder(report, PackageLimits.load()).to_zip())
-    if draft:
-        return StartRunRequest(report=report, draft=True)
     name, version = split_version(report)
+    if draft and version:
+        raise InvalidArgument("BAD_VERSION", f"A draft has no version. Write just {name}.")
+    if draft:
+        return StartRunRequest(report=name, draft=True)
     return StartRunRequest(report=name, version=version)

@@ -1,14 +1,14 @@
-"""Views: their rows and their refreshes."""
+"""Views: their rows and their refreshes. pyarrow is loaded only when rows are read."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING, Any
 
-import grpc
-
-from pressrun.api.refresher.v1 import refresh_pb2, view_pb2
+from pressrun.api.refresher.v1 import view_pb2
+from pressrun.api.refresher.v1.refresh_pb2 import Refresh, RefreshViewsRequest, WatchRefreshRequest
 from pressrun.api.refresher.v1.refresh_pb2_grpc import RefreshServiceStub
+from pressrun.api.refresher.v1.view_pb2 import GetViewRequest, ReadViewRequest, ReadViewResponse
 from pressrun.api.refresher.v1.view_pb2_grpc import ViewServiceStub
-from pressrun.client._streams import watched
+from pressrun.client._async_runs import last_of
 from pressrun.runtime.errors import DataLoss, PressrunError
 
 if TYPE_CHECKING:
@@ -19,58 +19,78 @@ class RefreshFailed(PressrunError):
     """The refresh that was waited for failed or was cancelled. The view keeps its old rows."""
 
 
-def watch_refresh(
-    channel: grpc.Channel, refresh: refresh_pb2.Refresh, timeout: float | None = None
-) -> Iterator[refresh_pb2.Refresh]:
-    """The refresh now and after each change, until it has succeeded."""
-    stub, request = RefreshServiceStub(channel), refresh_pb2.WatchRefreshRequest(id=refresh.id)
-    what = f"The refresh of {refresh.view}"
-    for state in watched(lambda left: stub.WatchRefresh(request, timeout=left), timeout, what):
-        if state.HasField("failure"):
-            raise RefreshFailed(state.failure.reason, f"{what} failed. {state.failure.message}")
-        yield state
+def succeeded(ended: Refresh) -> Refresh:
+    if ended.state != Refresh.STATE_SUCCEEDED:
+        verb = "failed" if ended.state == Refresh.STATE_FAILED else "stopped"
+        raise RefreshFailed(
+            ended.failure.reason, f"The refresh of {ended.view} {verb}. {ended.failure.message}"
+        )
+    return ended
 
 
-class ViewRows:
-    """One read of a view. Its batches can be taken once."""
-
-    def __init__(self, replies: Iterator[view_pb2.ReadViewResponse]) -> None:
+class _Rows:
+    def __init__(self, first: ReadViewResponse, rest: Any) -> None:
         import pyarrow as pa
 
-        first = next(replies)
-        self._replies = replies
+        self._rest = rest
+        self._arrived = 0
         self.schema: pa.Schema = pa.ipc.read_schema(pa.py_buffer(first.schema))
         self.row_count = first.row_count
 
-    def batches(self) -> Iterator["pa.RecordBatch"]:
+    def _decode(self, reply: ReadViewResponse) -> "pa.RecordBatch":
         import pyarrow as pa
 
-        seen = 0
-        for reply in self._replies:
-            batch = pa.ipc.read_record_batch(pa.py_buffer(reply.batch), self.schema)
-            seen += batch.num_rows
-            yield batch
-        if seen != self.row_count:
+        batch = pa.ipc.read_record_batch(pa.py_buffer(reply.batch), self.schema)
+        self._arrived += batch.num_rows
+        return batch
+
+    def _check_count(self) -> None:
+        if self._arrived != self.row_count:
             raise DataLoss(
-                "ROWS_MISSING", f"{seen:,} of {self.row_count:,} rows arrived. Read the view again."
+                "ROWS_MISSING",
+                f"{self._arrived:,} of {self.row_count:,} rows arrived. Read the view again.",
             )
 
 
-class View:
-    """A view, by name."""
+class ViewRows(_Rows):
+    """One read of a view. Its batches can be taken once."""
 
-    def __init__(self, channel: grpc.Channel, name: str) -> None:
-        self._channel = channel
+    def batches(self) -> Iterator["pa.RecordBatch"]:
+        yield from map(self._decode, self._rest)
+        self._check_count()
+
+
+class AsyncViewRows(_Rows):
+    """`ViewRows`, for asyncio."""
+
+    async def batches(self) -> AsyncIterator["pa.RecordBatch"]:
+        async for reply in self._rest:
+            yield self._decode(reply)
+        self._check_count()
+
+
+class _Named:
+    def __init__(self, channel: Any, name: str) -> None:
+        self._views: Any = ViewServiceStub(channel)
+        self._refreshes: Any = RefreshServiceStub(channel)
         self.name = name
+
+    def __repr__(self) -> str:
+        return f"<View {self.name}>"
+
+
+class View(_Named):
+    """A view, by name."""
 
     def get(self) -> view_pb2.View:
         """Its definition and its status."""
-        return ViewServiceStub(self._channel).GetView(view_pb2.GetViewRequest(name=self.name))
+        view: view_pb2.View = self._views.GetView(GetViewRequest(name=self.name))
+        return view
 
     def read(self) -> ViewRows:
         """The rows as a stream: `schema`, `row_count` and `batches()`."""
-        replies = ViewServiceStub(self._channel).ReadView(view_pb2.ReadViewRequest(name=self.name))
-        return ViewRows(cast(Iterator[view_pb2.ReadViewResponse], replies))
+        replies = self._views.ReadView(ReadViewRequest(name=self.name))
+        return ViewRows(next(replies), replies)
 
     def to_arrow(self) -> "pa.Table":
         import pyarrow as pa
@@ -78,9 +98,33 @@ class View:
         rows = self.read()
         return pa.Table.from_batches(rows.batches(), rows.schema)
 
-    def refresh(self, *, full: bool = False, timeout: float | None = None) -> refresh_pb2.Refresh:
+    def refresh(self, *, full: bool = False, timeout: float | None = None) -> Refresh:
         """Refresh it, or join the refresh under way, and wait. Raises `RefreshFailed`."""
-        request = refresh_pb2.RefreshViewsRequest(names=[self.name], full=full)
-        (result,) = RefreshServiceStub(self._channel).RefreshViews(request).results
-        *_, ended = watch_refresh(self._channel, result.refresh, timeout)
-        return ended
+        reply = self._refreshes.RefreshViews(RefreshViewsRequest(names=[self.name], full=full))
+        request = WatchRefreshRequest(id=reply.results[0].refresh.id)
+        *_, ended = self._refreshes.WatchRefresh(request, timeout=timeout)
+        return succeeded(ended)
+
+
+class AsyncView(_Named):
+    """`View`, for asyncio."""
+
+    async def get(self) -> view_pb2.View:
+        view: view_pb2.View = await self._views.GetView(GetViewRequest(name=self.name))
+        return view
+
+    async def read(self) -> AsyncViewRows:
+        replies = self._views.ReadView(ReadViewRequest(name=self.name))
+        return AsyncViewRows(await anext(replies), replies)
+
+    async def to_arrow(self) -> "pa.Table":
+        import pyarrow as pa
+
+        rows = await self.read()
+        return pa.Table.from_batches([batch async for batch in rows.batches()], rows.schema)
+
+    async def refresh(self, *, full: bool = False, timeout: float | None = None) -> Refresh:
+        asked = RefreshViewsRequest(names=[self.name], full=full)
+        reply = await self._refreshes.RefreshViews(asked)
+        request = WatchRefreshRequest(id=reply.results[0].refresh.id)
+        return succeeded(await last_of(self._refreshes.WatchRefresh(request, timeout=timeout)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from pressrun.client._streams import paged
+from pressrun.client import paged
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Kind:
 
     def list(self, channel: grpc.Channel, **filters: Any) -> Iterator[Any]:
         method, request = self._method(channel, f"List{self.name}s")
-        return paged(method, request(**filters), f"{self.name.lower()}s")
+        return paged(method, request(**filters))
 
     def call(self, channel: grpc.Channel, method_name: str, **fields: Any) -> Any:
         method, request = self._method(channel, method_name)
