@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import itertools
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import Connection, Row, select
 
@@ -68,9 +68,8 @@ def _piece(tx: Connection, output: Row[Any], sequence: int) -> bytes | None:
         "claim_token": output.claim_token,
         "position": output.position,
     }
-    data: bytes | None
-    data = tx.scalar(select(output_pieces.c.data).filter_by(**place, sequence=sequence))
-    return data
+    piece = select(output_pieces.c.data).filter_by(**place, sequence=sequence)
+    return cast(bytes | None, tx.scalar(piece))
 
 
 def _find(
