@@ -75,17 +75,21 @@ def write_file(blobs: Blobs, key: str, table: pa.Table) -> ParquetFile:
     )
 
 
-def read_file(
-    blobs: Blobs, file: ParquetFile, schema: pa.Schema, columns: Sequence[str] | None = None
-) -> pa.Table:
-    """A file's rows in its manifest's schema, or only some of their columns."""
-    data = blobs.get(file.key)
+def check_file(file: ParquetFile, data: bytes) -> None:
     if len(data) != file.size_bytes or crc32(data) != file.checksum:
         raise DataLoss(
             "FILE_DAMAGED",
             f"The stored file {file.key} does not match its checksum. "
             "Refresh its view in full, or start a new run.",
         )
+
+
+def read_file(
+    blobs: Blobs, file: ParquetFile, schema: pa.Schema, columns: Sequence[str] | None = None
+) -> pa.Table:
+    """A file's rows in its manifest's schema, or only some of their columns."""
+    data = blobs.get(file.key)
+    check_file(file, data)
     table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False, columns=columns)
     if columns is not None:
         # Parquet takes a name with a dot for a path too, and may bring more than was asked for.

@@ -1,0 +1,88 @@
+"""Datasets as Parquet files in an engine's folder, where DuckDB can scan them again and again."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from sqlglot import exp
+
+from pressrun.tables.columns import Kind, kind_of
+from pressrun.tables.dataset import Dataset
+from pressrun.tables.parquet import StoredDataset, check_file, read_file
+from pressrun_refresher.queries.engine import MAX_DIGITS, Engine
+
+
+@dataclass(frozen=True)
+class Staged:
+    sql: str
+    """A SELECT of the rows in order. Its columns are `c0`, `c1` and so on, as in `schema`."""
+    schema: pa.Schema
+    """Numbers that were kept as text are decimals here."""
+    row_count: int
+
+
+def stage(engine: Engine, name: str, dataset: Dataset) -> Staged:
+    folder = engine.folder / engine.new_name("dataset")
+    folder.mkdir()
+    schema = dataset.schema
+    if isinstance(dataset, StoredDataset) and dataset.manifest.files:
+        paths = list(_fetch(engine, dataset, folder))
+    else:
+        paths = [folder / "0.parquet"]
+        with pq.ParquetWriter(paths[0], schema) as writer:
+            for batch in dataset.batches():
+                engine.workspace.checkpoint()
+                writer.write_batch(batch)
+    files = ", ".join(_text(str(path)) for path in paths)
+    names = ", ".join(f"c{index}" for index in range(len(schema)))
+    scan = f"read_parquet([{files}], hive_partitioning = false) as stored({names})"
+    columns = []
+    for index, column in enumerate(dataset.schema):
+        value = f"c{index}"
+        if kind_of(column) is Kind.NUMBER:
+            value, held = _as_decimal(engine, scan, value, f"{column.name} of {name}")
+            schema = schema.set(index, pa.field(column.name, held))
+        columns.append(f"{value} as c{index}")
+    return Staged(f"select {', '.join(columns)} from {scan}", schema, dataset.row_count)
+
+
+def _fetch(engine: Engine, dataset: StoredDataset, folder: Path) -> Iterator[Path]:
+    schema = dataset.schema
+    for index, file in enumerate(dataset.manifest.files):
+        engine.workspace.checkpoint()
+        path = folder / f"{index}.parquet"
+        dataset.blobs.download(file.key, path)
+        data = path.read_bytes()
+        check_file(file, data)
+        if not pq.read_schema(pa.BufferReader(data)).equals(schema):
+            # The download may be a link to the stored file, which must not change.
+            path.unlink()
+            pq.write_table(read_file(dataset.blobs, file, schema), path)
+        yield path
+
+
+def _as_decimal(engine: Engine, scan: str, column: str, title: str) -> tuple[str, pa.DataType]:
+    """SQL for a column of numbers as the one DECIMAL that holds them all."""
+    whole, places = f"split_part({column}, '.', 1)", f"split_part({column}, '.', 2)"
+    [(odd, digits, written, needed)] = engine.rows(
+        f"select any_value({column}) filter (regexp_matches({column}, '[A-Za-z]')),"
+        f" coalesce(max(length(ltrim({whole}, '-0'))), 0), coalesce(max(length({places})), 0),"
+        f" coalesce(max(length(rtrim({places}, '0'))), 0) from {scan}"
+    )
+    if odd is None and digits + needed <= MAX_DIGITS:
+        scale = min(written, MAX_DIGITS - digits)
+        return f"cast({column} as decimal({MAX_DIGITS}, {scale}))", pa.decimal128(MAX_DIGITS, scale)
+    fact = f"holds {odd}" if odd else f"needs {digits + needed} digits"
+    message = _text(
+        f"Column {title} {fact}, and a query takes only finite numbers of up to {MAX_DIGITS} "
+        "digits. Leave the column out, or round it or cast it to text in its source"
+    )
+    # Only a query that uses the column is refused.
+    refusal = f"case when {column} is not null then error({message}) end"
+    return f"cast({refusal} as decimal({MAX_DIGITS}, 0))", pa.decimal128(MAX_DIGITS, 0)
+
+
+def _text(value: str) -> str:
+    return exp.Literal.string(value).sql("duckdb")
