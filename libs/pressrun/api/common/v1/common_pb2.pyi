@@ -30,11 +30,14 @@ class Caller(_message.Message):
     BOT_FIELD_NUMBER: _builtins.int
     ROLES_FIELD_NUMBER: _builtins.int
     PERMISSIONS_FIELD_NUMBER: _builtins.int
+    TOKEN_ID_FIELD_NUMBER: _builtins.int
     account_id: _builtins.str
     principal_id: _builtins.str
     name: _builtins.str
     """The principal's name."""
     bot: _builtins.bool
+    token_id: _builtins.str
+    """The token that made the call. Empty when a service acts as the principal."""
     @_builtins.property
     def roles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -50,10 +53,11 @@ class Caller(_message.Message):
         bot: _builtins.bool = ...,
         roles: _abc.Iterable[_builtins.str] | None = ...,
         permissions: _abc.Iterable[_builtins.str] | None = ...,
+        token_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "bot", b"bot", "name", b"name", "permissions", b"permissions", "principal_id", b"principal_id", "roles", b"roles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "bot", b"bot", "name", b"name", "permissions", b"permissions", "principal_id", b"principal_id", "roles", b"roles", "token_id", b"token_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
