@@ -12,10 +12,12 @@ from pressrun.api.catalog.v1 import (
     principal_pb2,
     report_pb2,
     role_pb2,
+    sign_in_pb2,
     starter_pb2,
     token_pb2,
 )
 from pressrun.api.events.v1.events_pb2 import Audited
+from pressrun.runtime.loops import Loop
 from pressrun.runtime.service import Runtime, Service, ServiceDefinition
 from pressrun_catalog import tables
 from pressrun_catalog.audit.rpc import AuditService
@@ -26,8 +28,10 @@ from pressrun_catalog.identity.rpc import (
     RoleService,
     TokenService,
 )
+from pressrun_catalog.identity.sign_in_rpc import SignInService
 from pressrun_catalog.internal import InternalService
 from pressrun_catalog.reports.rpc import ReportService, StarterService
+from pressrun_catalog.retention import remove_old
 from pressrun_catalog.settings import CatalogSettings
 
 
@@ -42,6 +46,7 @@ async def _open(runtime: Runtime[CatalogSettings]) -> AsyncIterator[Service]:
         principal_pb2: PrincipalService(runtime),
         report_pb2: ReportService(runtime),
         role_pb2: RoleService(runtime),
+        sign_in_pb2: SignInService(runtime),
         starter_pb2: StarterService(),
         token_pb2: TokenService(runtime),
     }
@@ -50,7 +55,12 @@ async def _open(runtime: Runtime[CatalogSettings]) -> AsyncIterator[Service]:
         for file, implementation in by_file.items()
         for descriptor in file.DESCRIPTOR.services_by_name.values()
     }
-    yield Service(rpcs, events={Audited: audit.on_audited})
+    retention = Loop(
+        "retention",
+        lambda now: runtime.database.write(remove_old, now, runtime.settings),
+        every=600,
+    )
+    yield Service(rpcs, events={Audited: audit.on_audited}, loops=[retention])
 
 
 SERVICE = ServiceDefinition(

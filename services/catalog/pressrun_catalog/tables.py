@@ -53,6 +53,7 @@ principals = Table(
     Column("bot", Boolean, nullable=False),
     Column("disabled", Boolean, nullable=False),
     Column("used_by", JSON, nullable=False),
+    Column("password_hash", Text),
     Column("create_time", Instant, nullable=False),
     Column("update_time", Instant, nullable=False),
     UniqueConstraint("account_id", "name", name="one_principal_per_name"),
@@ -80,8 +81,28 @@ tokens = Table(
     Column("create_time", Instant, nullable=False),
     Column("expire_time", Instant),
     Column("revoke_time", Instant),
+    # Given for a password, and so revoked when that is replaced.
+    Column("is_session", Boolean, nullable=False),
     UniqueConstraint("secret_hash", name="one_token_per_secret"),
     Index("tokens_by_principal", "principal_id", "id"),
+)
+
+invitations = Table(
+    "invitations",
+    metadata,
+    Column("principal_id", Text, ForeignKey("principals.id", ondelete="CASCADE"), primary_key=True),
+    Column("secret_hash", Text, nullable=False),
+    Column("expire_time", Instant, nullable=False),
+    UniqueConstraint("secret_hash", name="one_invitation_per_secret"),
+)
+
+sign_in_failures = Table(
+    "sign_in_failures",
+    metadata,
+    # Of the account and the name as they were typed, whether or not they exist.
+    Column("key", Text, primary_key=True),
+    Column("failures", Integer, nullable=False),
+    Column("last_time", Instant, nullable=False),
 )
 
 connections = Table(
@@ -159,4 +180,5 @@ audit_entries = Table(
     Column("time", Instant, nullable=False),
     Index("audit_entries_by_account", "account_id", "id"),
     Index("audit_entries_by_resource", "account_id", "resource", "id"),
+    Index("audit_entries_by_time", "time"),
 )

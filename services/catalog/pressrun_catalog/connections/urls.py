@@ -77,7 +77,8 @@ class UrlRules:
     def _local(self, url: URL) -> Target:
         is_file = url.get_backend_name() == "sqlite"
         example = "sqlite:///shop.sqlite" if is_file else "file:///drop"
-        if url.host or url.username or url.query or url.database in (None, "", ":memory:"):
+        has_more = url.host or url.username or url.password or url.query
+        if has_more or url.database in (None, "", ":memory:"):
             raise _bad_url(f"must be three slashes and a path, and no more, as in {example}.")
         written = str(url.database)
         path = self.roots.absolute(written) if is_file else self.roots.folder_path(written)

@@ -26,9 +26,9 @@ _RIGHTS = select(principals, grants.c.role, roles.c.permissions).select_from(
         roles, (roles.c.account_id == grants.c.account_id) & (roles.c.name == grants.c.role)
     )
 )
-_BY_TOKEN = _RIGHTS.add_columns(tokens.c.expire_time, tokens.c.revoke_time).where(
-    tokens.c.principal_id == principals.c.id, tokens.c.secret_hash == bindparam("secret_hash")
-)
+_BY_TOKEN = _RIGHTS.add_columns(
+    tokens.c.id.label("token_id"), tokens.c.expire_time, tokens.c.revoke_time
+).where(tokens.c.principal_id == principals.c.id, tokens.c.secret_hash == bindparam("secret_hash"))
 _IN_ACCOUNT = _RIGHTS.where(principals.c.account_id == bindparam("account_id"))
 _BY_ID = _IN_ACCOUNT.where(principals.c.id == bindparam("id"))
 _BY_NAME = _IN_ACCOUNT.where(principals.c.name == bindparam("name"))
@@ -58,7 +58,9 @@ def authenticate(tx: Connection, secret: str, now: datetime) -> Caller:
         )
     if token.disabled:
         raise Unauthenticated("PRINCIPAL_DISABLED", _disabled(token.name))
-    return _caller(rows)
+    caller = _caller(rows)
+    caller.token_id = token.token_id
+    return caller
 
 
 def get_caller(tx: Connection, request: GetCallerRequest) -> Caller:

@@ -42,6 +42,13 @@ def get(tx: Connection, account_id: str, name: str) -> Principal:
     return principal
 
 
+def require_enabled(principal: Principal) -> None:
+    if principal.disabled:
+        raise FailedPrecondition(
+            "PRINCIPAL_DISABLED", f"The principal {principal.name} is disabled. Enable it first."
+        )
+
+
 def identity(tx: Connection, caller: Caller) -> Identity:
     return Identity(
         account=tx.scalar(select(accounts.c.name).where(accounts.c.id == caller.account_id)),

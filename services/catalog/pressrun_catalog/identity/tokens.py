@@ -1,7 +1,7 @@
 """Tokens: made, listed and revoked. Only a secret's hash is stored."""
 
 import secrets
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Connection, Row, insert, select, update
@@ -17,7 +17,7 @@ from pressrun.api.catalog.v1.token_pb2 import (
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.definition.problems import quoted
 from pressrun.runtime.clock import to_timestamp
-from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, LimitExceeded, NotFound
+from pressrun.runtime.errors import InvalidArgument, LimitExceeded, NotFound
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.permissions import Permission, require
 from pressrun.runtime.rpc.paging import fetch_page
@@ -39,7 +39,13 @@ _NAMED = select(tokens, tables.principals.c.name).join(tables.principals)
 
 
 def issue(
-    tx: Connection, act: Act, principal: Principal, description: str, lifetime: timedelta | None
+    tx: Connection,
+    act: Act,
+    principal: Principal,
+    description: str,
+    lifetime: timedelta | None,
+    *,
+    is_session: bool = False,
 ) -> CreateTokenResponse:
     token_id, secret = new_id(), _PREFIX + secrets.token_urlsafe(32)
     tx.execute(
@@ -50,6 +56,7 @@ def issue(
             description=description,
             create_time=act.now,
             expire_time=None if lifetime is None else act.now + lifetime,
+            is_session=is_session,
         )
     )
     act.record(tx, "token.create", f"{principal.name}/{token_id}")
@@ -61,10 +68,7 @@ def create(
 ) -> CreateTokenResponse:
     take_access_turn(tx, act)
     principal = _managed(tx, act.caller, request.principal or act.caller.name)
-    if principal.disabled:
-        raise FailedPrecondition(
-            "PRINCIPAL_DISABLED", f"The principal {principal.name} is disabled. Enable it first."
-        )
+    principals.require_enabled(principal)
     check_description(request.description, settings)
     return issue(tx, act, principal, request.description, _lifetime(request, settings))
 
@@ -85,6 +89,11 @@ def revoke(tx: Connection, act: Act, token_id: str) -> Token:
     if tx.execute(live.values(revoke_time=act.now)).rowcount == 1:
         act.record(tx, "token.revoke", f"{token.principal}/{token_id}")
     return _get(tx, act.account_id, token_id)
+
+
+def end_sessions(tx: Connection, principal_id: str, now: datetime) -> None:
+    sessions = update(tokens).where(tokens.c.principal_id == principal_id, tokens.c.is_session)
+    tx.execute(sessions.where(tokens.c.revoke_time.is_(None)).values(revoke_time=now))
 
 
 def _managed(tx: Connection, caller: Caller, name: str) -> Principal:

@@ -34,6 +34,7 @@ def upgrade() -> None:
         sa.Column("bot", sa.Boolean, nullable=False),
         sa.Column("disabled", sa.Boolean, nullable=False),
         sa.Column("used_by", sa.JSON, nullable=False),
+        sa.Column("password_hash", sa.Text),
         sa.Column("create_time", sa.DateTime(timezone=True), nullable=False),
         sa.Column("update_time", sa.DateTime(timezone=True), nullable=False),
         sa.UniqueConstraint("account_id", "name", name="one_principal_per_name"),
@@ -67,8 +68,27 @@ def upgrade() -> None:
         sa.Column("create_time", sa.DateTime(timezone=True), nullable=False),
         sa.Column("expire_time", sa.DateTime(timezone=True)),
         sa.Column("revoke_time", sa.DateTime(timezone=True)),
+        sa.Column("is_session", sa.Boolean, nullable=False),
         sa.UniqueConstraint("secret_hash", name="one_token_per_secret"),
         sa.Index("tokens_by_principal", "principal_id", "id"),
+    )
+    op.create_table(
+        "invitations",
+        sa.Column(
+            "principal_id",
+            sa.Text,
+            sa.ForeignKey("principals.id", ondelete="CASCADE"),
+            primary_key=True,
+        ),
+        sa.Column("secret_hash", sa.Text, nullable=False),
+        sa.Column("expire_time", sa.DateTime(timezone=True), nullable=False),
+        sa.UniqueConstraint("secret_hash", name="one_invitation_per_secret"),
+    )
+    op.create_table(
+        "sign_in_failures",
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("failures", sa.Integer, nullable=False),
+        sa.Column("last_time", sa.DateTime(timezone=True), nullable=False),
     )
     op.create_table(
         "connections",
@@ -136,4 +156,5 @@ def upgrade() -> None:
         sa.Column("time", sa.DateTime(timezone=True), nullable=False),
         sa.Index("audit_entries_by_account", "account_id", "id"),
         sa.Index("audit_entries_by_resource", "account_id", "resource", "id"),
+        sa.Index("audit_entries_by_time", "time"),
     )
