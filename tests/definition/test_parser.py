@@ -152,7 +152,7 @@ def sheets(*names):
         ('<xlsx name="x"/>', "<sheet>"),
         ('<xlsx name="x">words</xlsx>', 'cannot contain the text "words"'),
         ('<query name="q"><from dataset="orders"/></query>', "cannot contain <from>"),
-        ('<source name="s" connection="drop" file="a.csv"/>', "no attribute file"),
+        ('<source name="s" connection="drop" path="a.csv"/>', "no attribute path"),
         ('<query name="q" src="q.sql"/>', 'no file "q.sql"'),
         ('<query name="q" src="../q.sql"/>', "outside the report's folder"),
         ('<query name="q"/>', "has no SQL"),

@@ -28,15 +28,15 @@ def sort_keys(element: Element) -> tuple[SortKey, ...]:
     )
 
 
-def added_columns(element: Element) -> tuple[AddedColumn, ...]:
-    items = _items(element, "add", _TYPED, "revenue:DECIMAL(12,2), band:STRING")
+def added_columns(element: Element, attribute: str = "add") -> tuple[AddedColumn, ...]:
+    items = _items(element, attribute, _TYPED, "revenue:DECIMAL(12,2), band:STRING")
     return tuple(_added_column(element, name, item) for name, item in items.items())
 
 
 def _added_column(element: Element, name: str, item: re.Match[str]) -> AddedColumn:
     if item["type"] not in ParameterType.__members__:
         remedy = suggestion(item["type"], ParameterType.__members__)
-        raise _bad_list(element, f"add gives {name} the unknown type {item['type']}. {remedy}")
+        raise _bad_list(element, f"{name} has the unknown type {item['type']}. {remedy}")
     kind = ParameterType(item["type"])
     if item["precision"] is None:
         return AddedColumn(name, kind)

@@ -70,7 +70,33 @@ class ViewSource:
     order: tuple[SortKey, ...] = ()
 
 
-Source = SqlSource | ViewSource
+class FileFormat(Enum):
+    CSV = "CSV"
+    XLSX = "XLSX"
+    PARQUET = "Parquet"
+
+
+@dataclass(frozen=True)
+class FileSource:
+    """A file in a folder or S3 connection. `None` stands for an attribute that was not given."""
+
+    name: str
+    connection: str
+    file: str
+    sheet: str | None = None
+    header_row: int | None = None
+    """From 1. 0: there is no header."""
+    separator: str | None = None
+    encoding: str = "utf-8"
+    decimal_mark: str | None = None
+    date_order: str | None = None
+    """`dmy` or `mdy`."""
+    nulls: tuple[str, ...] = ()
+    types: "tuple[AddedColumn, ...]" = ()
+    order: tuple[SortKey, ...] = ()
+
+
+Source = SqlSource | ViewSource | FileSource
 
 
 @dataclass(frozen=True)

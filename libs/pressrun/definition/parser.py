@@ -8,6 +8,7 @@ from zoneinfo import available_timezones
 from pressrun.definition.column_lists import added_columns, column_names, sort_keys
 from pressrun.definition.document import Element, read_document
 from pressrun.definition.elements import flag, read_code, refuse_repeated_names
+from pressrun.definition.file_sources import file_source
 from pressrun.definition.model import (
     Code,
     Parameter,
@@ -109,6 +110,8 @@ def _parameter(element: Element) -> Parameter:
 
 
 def _source(element: Element, files: Mapping[str, bytes]) -> Source:
+    if (from_file := file_source(element)) is not None:
+        return from_file
     name, connection, view = element.attrib["name"], element.get("connection"), element.get("view")
     if connection and not view:
         sql = read_code(element, files, "SQL")
