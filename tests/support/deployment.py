@@ -24,6 +24,8 @@ class Deployment:
         """The current folder of every command, and the file root."""
         self.processes = {}
         """By name: `up`, or `catalog`, ..., `refresher-worker-0`, ..."""
+        self.own_environments = {}
+        """By name: what a process has on top of the common environment."""
         self._arguments = {}
         self._exits = ExitStack()
         self.logs = folder.with_name(f"{folder.name}-logs")
@@ -77,7 +79,7 @@ class Deployment:
                 self.processes[name] = subprocess.Popen(
                     _command_line(arguments),
                     cwd=self.folder,
-                    env=self.environment,
+                    env={**self.environment, **self.own_environments.get(name, {})},
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=log,

@@ -11,9 +11,9 @@ import grpc
 from pressrun.client._retries import Reconnection, retry_delays
 from pressrun.client._settings import ClientSettings
 from pressrun.runtime.errors import PressrunError, Unavailable
+from pressrun.runtime.rpc.channels import open_channel
 from pressrun.runtime.rpc.peers import Peers
 from pressrun.runtime.rpc.routing import Method, Router
-from pressrun.runtime.rpc.transport import CHANNEL_OPTIONS
 
 
 class Channel(Router[grpc.Channel]):
@@ -26,7 +26,8 @@ class Channel(Router[grpc.Channel]):
             channel.close()
 
     def _open(self, address: str) -> grpc.Channel:
-        return grpc.insecure_channel(address, CHANNEL_OPTIONS)
+        channel: grpc.Channel = open_channel(grpc, address)
+        return channel
 
     def _one_reply(self, method: Method, seconds: float | None) -> Callable[..., Any]:
         def once(request: Any, timeout: float | None) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import structlog
@@ -24,6 +25,9 @@ from pressrun.runtime.settings import SERVICES, Settings
 from pressrun.runtime.state.database import Database
 from pressrun.runtime.state.migrate import migrate
 from pressrun.runtime.tasks.store import Tasks
+from pressrun.runtime.telemetry.endpoint import serving_metrics
+from pressrun.runtime.telemetry.levels import read_levels
+from pressrun.runtime.tls import TLS_SCHEME
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,11 @@ async def hosting(
     cipher = Cipher(settings.required("secret_key"))
     server = Server(listen)
     addresses = {name: settings.address_of(name) for name in SERVICES}
-    addresses.update({definition.name: server.address for definition in definitions})
+    # A certificate is for the name that others call this server by, so its own calls use that too.
+    known_as = addresses[definitions[0].name]
+    by_name = known_as.startswith(TLS_SCHEME) and server.address.startswith(TLS_SCHEME)
+    address = known_as if by_name else server.address
+    addresses.update({definition.name: address for definition in definitions})
     async with AsyncExitStack() as stack:
         peers = Peers(addresses, token, settings.rpc_seconds)
         stack.push_async_callback(peers.close)
@@ -67,7 +75,9 @@ async def hosting(
         await stack.enter_async_context(server.serving(rpcs, Authenticator(peers, token), settings))
         for name, service in services.items():
             await stack.enter_async_context(_looping(name, service, runtimes[name], bus))
-        yield Host(server.address, runtimes, services)
+        levels = partial(read_levels, runtimes, services)
+        await stack.enter_async_context(serving_metrics(settings.metrics_address, levels))
+        yield Host(address, runtimes, services)
 
 
 @asynccontextmanager

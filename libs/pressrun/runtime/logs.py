@@ -6,6 +6,7 @@ import sys
 import structlog
 
 from pressrun.runtime.settings import Settings
+from pressrun.runtime.telemetry.tracing import current_trace
 
 
 def configure_logs(settings: Settings) -> None:
@@ -23,6 +24,7 @@ def configure_logs(settings: Settings) -> None:
     structlog.configure(
         processors=[
             structlog.contextvars.merge_contextvars,
+            _add_trace_id,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso", utc=True),
             structlog.processors.format_exc_info,
@@ -33,3 +35,11 @@ def configure_logs(settings: Settings) -> None:
         ),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
+
+
+def _add_trace_id(
+    logger: object, level: str, line: structlog.typing.EventDict
+) -> structlog.typing.EventDict:
+    if trace := current_trace():
+        line["trace_id"] = trace.split("-")[1]
+    return line

@@ -22,6 +22,7 @@ from pressrun.runtime.rpc.peers import Peers
 from pressrun.runtime.settings import Settings
 from pressrun.runtime.state.database import Database
 from pressrun.runtime.tasks.store import Tasks
+from pressrun.runtime.telemetry.metrics import Level
 
 S = TypeVar("S", bound=Settings)
 
@@ -59,6 +60,8 @@ class Service:
     """Each gRPC service's implementation, as `rpc.methods` describes it."""
     events: Handlers = field(default_factory=dict)
     loops: Sequence[Loop] = ()
+    levels: Sequence[Level] = ()
+    """Its own gauges."""
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class AddressSettings(SettingsGroup):
     home: Path = Field(default_factory=lambda: user_data_path("pressrun"))
     """Holds the embedded state, bus and blobs, and the address and token that `up` saves."""
     address: str | None = None
-    """The services' `host:port`. Defaults to what `up` saved in the home."""
+    """The services' `host:port` or `tls://host:port`. Defaults to what `up` saved in the home."""
     catalog_address: str | None = None
     """The catalog's `host:port`, if it is not `PRESSRUN_ADDRESS`."""
     scheduler_address: str | None = None
@@ -64,6 +64,17 @@ class AddressSettings(SettingsGroup):
     def address_of(self, service: str) -> str:
         own: str | None = getattr(self, f"{service}_address")
         return own or self.address or f"127.0.0.1:{DEFAULT_PORT}"
+
+
+class TlsSettings(SettingsGroup):
+    """TLS for gRPC, NATS and S3."""
+
+    tls_ca_file: Path | None = None
+    """PEM certificates of the authorities to trust for gRPC, NATS and S3. Unset: public ones."""
+    tls_cert_file: Path | None = None
+    """A service's PEM certificate, with its chain. If set, the service speaks only TLS."""
+    tls_key_file: Path | None = None
+    """That certificate's PEM key, without a passphrase. Unset: it is in the certificate's file."""
 
 
 class Settings(AddressSettings):
@@ -101,6 +112,8 @@ class Settings(AddressSettings):
     """How long calls and tasks under way may go on after SIGTERM."""
     blob_grace_seconds: PositiveFloat = 3600
     """How long a file is kept for its readers once nothing names it."""
+    metrics_address: str | None = None
+    """The `host:port` on which this process serves `/metrics` and `/healthz`. Unset: none."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least severe level that is logged."""
     log_format: Literal["auto", "json", "text"] = "auto"

@@ -22,11 +22,14 @@ class WorkerKind(StrEnum):
 def up(
     port: Annotated[
         int | None,
-        typer.Option(min=0, max=65535, help="On 127.0.0.1. Default: 7710. 0 takes a free one."),
+        typer.Option(min=0, max=65535, help="Default: 7710. 0 takes a free one."),
     ] = None,
     workers: Annotated[
         int, typer.Option(min=1, max=64, help="Refresher workers, and as many renderer workers.")
     ] = 2,
+    host: Annotated[
+        str, typer.Option(help="The interface to listen on. 0.0.0.0 lets other machines in.")
+    ] = "127.0.0.1",
 ) -> None:
     """Run all services and workers, until Ctrl-C or SIGTERM.
 
@@ -36,7 +39,7 @@ def up(
     from pressrun_cli.hosting.embedded import installation
     from pressrun_cli.hosting.process import run_until_stopped
 
-    run_until_stopped(installation(port, workers))
+    run_until_stopped(installation(port, workers, host))
 
 
 def serve(
@@ -50,7 +53,7 @@ def serve(
     from pressrun_cli.hosting.cluster import one_service
     from pressrun_cli.hosting.process import run_until_stopped
 
-    run_until_stopped(one_service(service.value, listen))
+    run_until_stopped(one_service(service.value, listen), name=f"pressrun-{service}")
 
 
 def worker(
@@ -60,7 +63,7 @@ def worker(
     from pressrun_cli.hosting.process import run_until_stopped
     from pressrun_cli.hosting.workers import one_worker
 
-    run_until_stopped(one_worker(kind.value), with_parent=supervised)
+    run_until_stopped(one_worker(kind.value), supervised, name=f"pressrun-{kind}-worker")
 
 
 def bootstrap(

@@ -28,11 +28,13 @@ class Installation:
 
 
 @asynccontextmanager
-async def installation(port: int | None, workers: int) -> AsyncIterator[Installation]:
+async def installation(
+    port: int | None, workers: int, interface: str = "127.0.0.1"
+) -> AsyncIterator[Installation]:
     settings = Settings.load()
     home = settings.home.resolve()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    listen = f"127.0.0.1:{DEFAULT_PORT if port is None else port}"
+    listen = f"{interface}:{DEFAULT_PORT if port is None else port}"
     async with AsyncExitStack() as stack:
         stack.enter_context(_only_one(home))
         chosen = {"home": str(home), **_secrets(home, settings)}
@@ -82,7 +84,8 @@ async def _save_for_clients(home: Path, host: Host) -> None:
 
 def _worker_environment(home: Path, address: str, service_token: str) -> dict[str, str]:
     addresses = [f"{service}_address" for service in SERVICES]
-    withheld = {variable(name) for name in ("secret_key", "database_url", "token", *addresses)}
+    ours = ("secret_key", "database_url", "token", "metrics_address")
+    withheld = {variable(name) for name in (*ours, *addresses)}
     inherited = {name: value for name, value in os.environ.items() if name not in withheld}
     own = {"home": str(home), "address": address, "service_token": service_token}
     return {**inherited, **{variable(name): value for name, value in own.items()}}

@@ -7,14 +7,19 @@ from contextlib import AbstractAsyncContextManager
 
 from pressrun.runtime.logs import configure_logs
 from pressrun.runtime.settings import Settings
+from pressrun.runtime.telemetry.exporting import exporting_traces
 
 
 def run_until_stopped(
-    running: AbstractAsyncContextManager[object], with_parent: bool = False
+    running: AbstractAsyncContextManager[object], with_parent: bool = False, name: str = "pressrun"
 ) -> None:
-    """With `with_parent`, also stop when standard input closes, as it does if the parent dies."""
+    """With `with_parent`, also stop when standard input closes, as it does if the parent dies.
+
+    `name` is the process's name in traces.
+    """
     configure_logs(Settings.load())
-    asyncio.run(_run(running, with_parent))
+    with exporting_traces(name):
+        asyncio.run(_run(running, with_parent))
 
 
 async def _run(running: AbstractAsyncContextManager[object], with_parent: bool) -> None:

@@ -18,6 +18,7 @@ from pressrun.runtime.blobs.s3_address import S3Address, bad_url
 from pressrun.runtime.blobs.s3_errors import FAILURES, explain, explain_code
 from pressrun.runtime.blobs.settings import BlobSettings
 from pressrun.runtime.errors import Unavailable
+from pressrun.runtime.tls import client_context
 
 # An upload holds one part in memory, and S3 allows it 10,000 parts.
 _PART_BYTES = 16 * 1024 * 1024
@@ -40,7 +41,7 @@ class S3Blobs:
                 secret_key=address.secret_key,
                 secure=address.secure,
                 region=address.region,
-                http_client=_connection_pool(limits),
+                http_client=_connection_pool(limits, address.secure),
             )
         except ValueError:
             raise bad_url("Its host or region is not valid.") from None
@@ -140,10 +141,11 @@ class S3Blobs:
             raise explain(error, self._address) from None
 
 
-def _connection_pool(limits: BlobSettings) -> urllib3.PoolManager:
+def _connection_pool(limits: BlobSettings, secure: bool) -> urllib3.PoolManager:
     """The client's own pool waits five minutes for each of six tries."""
     return urllib3.PoolManager(
         maxsize=_KEPT_CONNECTIONS,
+        ssl_context=client_context() if secure else None,
         timeout=urllib3.Timeout(connect=limits.s3_connect_seconds, read=limits.s3_read_seconds),
         retries=urllib3.Retry(
             total=limits.s3_attempts - 1,

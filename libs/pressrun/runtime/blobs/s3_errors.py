@@ -40,7 +40,7 @@ def explain(error: Exception, address: S3Address) -> PressrunError:
         return FailedPrecondition(
             "BLOBS_NOT_TRUSTED",
             f"The certificate of S3 at {address} is not trusted: {untrusted.verify_message}. "
-            "For a private authority, name its certificate in SSL_CERT_FILE.",
+            "For a private authority, name its certificate in PRESSRUN_TLS_CA_FILE.",
         )
     return _unavailable(address, _describe(cause))
 

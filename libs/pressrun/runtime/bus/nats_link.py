@@ -16,6 +16,7 @@ from nats.aio.client import Client
 
 from pressrun.runtime.bus.nats_address import NatsAddress
 from pressrun.runtime.errors import FailedPrecondition, PressrunError, Unavailable
+from pressrun.runtime.tls import client_context
 
 _Result = TypeVar("_Result")
 _FAILURES = (nats.errors.Error, OSError)
@@ -35,6 +36,8 @@ class NatsLink:
         return self.client.is_connected and not self._lost.done()
 
     async def connect(self) -> None:
+        over_tls = any(server.startswith("tls:") for server in self._address.servers)
+        trust = client_context() if over_tls else None
         try:
             await self.client.connect(
                 list(self._address.servers),
@@ -42,6 +45,7 @@ class NatsLink:
                 user=self._address.user,
                 password=self._address.password,
                 token=self._address.token,
+                tls=trust,
                 allow_reconnect=False,
                 # Each server gets two tries. Zero would mean no end.
                 max_reconnect_attempts=1,
@@ -97,7 +101,7 @@ class NatsLink:
             return FailedPrecondition(
                 "BUS_NOT_TRUSTED",
                 f"The certificate of {subject} is not trusted: {error.verify_message}. "
-                "For a private authority, name its certificate in SSL_CERT_FILE.",
+                "For a private authority, name its certificate in PRESSRUN_TLS_CA_FILE.",
             )
         if isinstance(error, nats.errors.SecureConnWantedError):
             return FailedPrecondition(

@@ -17,6 +17,7 @@ from pressrun.runtime.events.outbox import Outbox, inbox_queue
 from pressrun.runtime.loops import Loop, in_background
 from pressrun.runtime.messages import pack, unpack
 from pressrun.runtime.state.database import Database
+from pressrun.runtime.telemetry.tracing import resuming, step
 
 log = structlog.get_logger()
 
@@ -40,6 +41,7 @@ class Inbox:
         bus: Bus,
         ack_seconds: float,
     ) -> None:
+        self._service = service
         self._handlers: Handlers = {**handlers, Confirmed: self._forget}
         self._database = database
         self._outbox = outbox
@@ -101,7 +103,9 @@ class Inbox:
 
     async def _handle(self, envelope: Envelope) -> None:
         event = unpack(envelope.body)
-        await self._handlers[type(event)](event)
+        name = f"handle {event.DESCRIPTOR.name}"
+        with resuming(envelope.trace), step(name, "consumer", service=self._service):
+            await self._handlers[type(event)](event)
         if envelope.sender:
             self._unconfirmed[envelope.sender].append(envelope.id)
             self._database.signals.fire(_CONFIRM)

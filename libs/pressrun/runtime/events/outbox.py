@@ -20,6 +20,7 @@ from pressrun.runtime.loops import Loop
 from pressrun.runtime.messages import pack
 from pressrun.runtime.state.database import Database, after_commit
 from pressrun.runtime.state.tables import outbox
+from pressrun.runtime.telemetry.tracing import current_trace
 
 _PUBLISH = "publish"
 _BATCH = 200
@@ -53,7 +54,10 @@ class Outbox:
     def send(
         self, tx: Connection, queue: str, message_id: str, body: Message, delay_seconds: float = 0
     ) -> None:
-        data = Envelope(id=message_id, sender=self._service, body=pack(body)).SerializeToString()
+        envelope = Envelope(
+            id=message_id, sender=self._service, body=pack(body), trace=current_trace()
+        )
+        data = envelope.SerializeToString()
         if len(data) > MAX_MESSAGE_BYTES:
             raise LimitExceeded(
                 "MESSAGE_TOO_LARGE",

@@ -7,25 +7,36 @@ is an async generator.
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager
 from typing import Any
 
 import grpc
 import structlog
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message_factory import GetMessageClass
+from prometheus_client import Counter, Histogram
 
 from pressrun.api.common.v1 import options_pb2
 from pressrun.runtime.errors import DeadlineExceeded, PressrunError
 from pressrun.runtime.failures import unexpected
 from pressrun.runtime.permissions import Permission, require
 from pressrun.runtime.rpc.auth import Authenticator
+from pressrun.runtime.rpc.listing import is_internal
 from pressrun.runtime.rpc.status import to_status
+from pressrun.runtime.telemetry.tracing import HEADER, resuming, span, step
 
 log = structlog.get_logger()
 
 _ANY_CALLER = "any"
+_CALLS = Counter("pressrun_calls", "gRPC calls that have ended.", ["method", "code"])
+_CALL_SECONDS = Histogram(
+    "pressrun_call_seconds",
+    "How long successful gRPC calls took, streams apart.",
+    ["method"],
+    buckets=(0.005, 0.025, 0.1, 0.5, 2.5, 10),
+)
 
 
 def service_handler(
@@ -52,7 +63,8 @@ class _Method:
         self._function = function
         self._auth = auth
         self._seconds = None if method.client_streaming else rpc_seconds
-        self._internal = method.containing_service.GetOptions().Extensions[options_pb2.internal]
+        self._internal = is_internal(method.containing_service)
+        self._name = f"{method.containing_service.name}/{method.name}"
         declared = method.GetOptions().Extensions[options_pb2.permission]
         # A public method that declares nothing fails here, and its server does not start.
         open_to_all = self._internal or declared == _ANY_CALLER
@@ -70,22 +82,35 @@ class _Method:
     async def _one_reply(self, request: Any, context: Any) -> Any:
         deadline = asyncio.timeout(self._seconds)
         try:
-            async with deadline:
-                return await self._function(request, *await self._admit(context))
+            with self._observed(context) as headers:
+                async with deadline:
+                    return await self._function(request, *await self._admit(headers))
         except Exception as error:
             await self._abort(context, self._too_slow() if deadline.expired() else error)
 
     async def _many_replies(self, request: Any, context: Any) -> AsyncIterator[Any]:
         try:
-            async with aclosing(self._function(request, *await self._admit(context))) as replies:
-                async for reply in replies:
-                    yield reply
+            with self._observed(context) as headers:
+                arguments = await self._admit(headers)
+                async with aclosing(self._function(request, *arguments)) as replies:
+                    async for reply in replies:
+                        yield reply
         except Exception as error:
             await self._abort(context, error)
 
-    async def _admit(self, context: Any) -> tuple[object, ...]:
-        """The arguments that follow the request."""
+    @contextmanager
+    def _observed(self, context: Any) -> Iterator[Mapping[str, str]]:
+        """Traces and times the call, and gives its headers. Only a public call starts a trace."""
         headers = dict(context.invocation_metadata())
+        traced, start = step if self._internal else span, time.monotonic()
+        with resuming(headers.get(HEADER)), traced(self._name, "server"):
+            yield headers
+        _CALLS.labels(self._name, "OK").inc()
+        if not (self._method.client_streaming or self._method.server_streaming):
+            _CALL_SECONDS.labels(self._name).observe(time.monotonic() - start)
+
+    async def _admit(self, headers: Mapping[str, str]) -> tuple[object, ...]:
+        """The arguments that follow the request."""
         if self._internal:
             self._auth.require_service(headers)
             return ()
@@ -103,5 +128,6 @@ class _Method:
         if not isinstance(error, PressrunError):
             log.error("call failed", method=self._method.full_name, exc_info=error)
             error = unexpected(error)
+        _CALLS.labels(self._name, error.code).inc()
         status = to_status(error)
         await context.abort(status.code, status.details, status.trailing_metadata)

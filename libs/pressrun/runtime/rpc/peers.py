@@ -5,8 +5,9 @@ from typing import Any, cast
 
 import grpc
 
+from pressrun.runtime.rpc.channels import open_channel
 from pressrun.runtime.rpc.routing import Method, Router
-from pressrun.runtime.rpc.transport import CHANNEL_OPTIONS, Metadata
+from pressrun.runtime.rpc.transport import Metadata
 
 
 class Peers(Router[grpc.aio.Channel]):
@@ -21,7 +22,7 @@ class Peers(Router[grpc.aio.Channel]):
             await channel.close()
 
     def _open(self, address: str) -> grpc.aio.Channel:
-        return grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+        return cast(grpc.aio.Channel, open_channel(grpc.aio, address))
 
     def _one_reply(self, method: Method, seconds: float | None) -> Callable[..., Any]:
         async def call(

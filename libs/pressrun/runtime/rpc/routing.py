@@ -10,6 +10,7 @@ import grpc
 
 from pressrun.runtime.rpc.status import from_rpc_error
 from pressrun.runtime.rpc.transport import Metadata, bearer, service_of
+from pressrun.runtime.telemetry.tracing import HEADER, current_trace
 
 C = TypeVar("C", grpc.Channel, grpc.aio.Channel)
 
@@ -66,6 +67,8 @@ class Router(ABC, Generic[C]):
         if address not in self._channels:
             self._channels.setdefault(address, self._open(address))
         start = getattr(self._channels[address], method.kind)(method.path, **method.codecs)
+        if trace := current_trace():
+            metadata = (*metadata, (HEADER, trace))
         try:
             yield start(request, timeout=timeout, metadata=(*self._credentials, *metadata))
         except grpc.RpcError as error:

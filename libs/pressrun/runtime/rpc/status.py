@@ -28,12 +28,15 @@ def from_rpc_error(call: Any, service: str, address: str) -> PressrunError:
     info = error_details_pb2.ErrorInfo()
     if any(detail.Unpack(info) for detail in status.details):
         return error_for(code.name, info.reason, status.message)
+    if code is grpc.StatusCode.UNAVAILABLE and (problem := _tls_problem(call.details() or "")):
+        # Passing, so that work waits for a certificate to be renewed instead of failing.
+        return Unavailable("TLS_FAILED", f"Pressrun's {service} service at {address} {problem}")
     # A server that is shutting down cancels the calls that it still has.
     if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
         return Unavailable(
             "SERVER_UNREACHABLE",
             f"Pressrun's {service} service does not answer at {address}. "
-            "Start it (`pressrun up`), or set PRESSRUN_ADDRESS.",
+            "Start it (`pressrun up`), or set PRESSRUN_ADDRESS, with tls:// if it has TLS.",
         )
     if code is grpc.StatusCode.UNIMPLEMENTED:
         return Unavailable(
@@ -46,3 +49,17 @@ def from_rpc_error(call: Any, service: str, address: str) -> PressrunError:
             "NO_ANSWER", f"Pressrun's {service} service at {address} did not answer in time."
         )
     return error_for(code.name, code.name, call.details() or code.name)
+
+
+def _tls_problem(details: str) -> str | None:
+    """gRPC tells these apart only in its text."""
+    if "WRONG_VERSION_NUMBER" in details:
+        return "offers no TLS. Give it PRESSRUN_TLS_CERT_FILE, or leave tls:// out of its address."
+    if "CERTIFICATE_VERIFY_FAILED" in details:
+        return (
+            "has a certificate that has expired or is not trusted. For a private authority, name "
+            "its certificate in PRESSRUN_TLS_CA_FILE."
+        )
+    if "Hostname Verification" in details or "not in peer certificate" in details:
+        return "has a certificate for another name. Use that name, or add this one to it."
+    return None

@@ -4,9 +4,16 @@ from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
-from sqlalchemy import DateTime, Dialect, LargeBinary, TypeDecorator
+from sqlalchemy import Column, DateTime, Dialect, LargeBinary, Text, TypeDecorator
+
+from pressrun.runtime.telemetry.tracing import current_trace
 
 M = TypeVar("M", bound=Message)
+
+
+def trace_column() -> Column[str]:
+    """Filled with the trace of whatever inserts the row. In a migration: a nullable `Text`."""
+    return Column("trace", Text, default=lambda: current_trace() or None)
 
 
 class Instant(TypeDecorator[datetime]):

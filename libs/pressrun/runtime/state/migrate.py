@@ -9,6 +9,7 @@ from typing import Any
 
 from alembic.config import Config
 from alembic.runtime.environment import EnvironmentContext
+from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import Connection, inspect
@@ -30,14 +31,37 @@ def migrate(tx: Connection, service: str, migrations: Path) -> None:
         tx.execute(CreateSchema(schema_of(service)))
     try:
         with _one_at_a_time:
-            _upgrade(tx, _RUNTIME_MIGRATIONS, "alembic_runtime_version")
-            _upgrade(tx, migrations, "alembic_version")
+            for version_table, folder in _histories(migrations).items():
+                _upgrade(tx, folder, version_table)
     except CommandError as error:
-        raise FailedPrecondition(
-            "STATE_TOO_NEW",
-            f"The {service} service's state was written by a newer Pressrun ({error}). "
-            "Upgrade this installation.",
-        ) from error
+        raise _too_new(service, error) from error
+
+
+def is_current(tx: Connection, service: str, migrations: Path) -> bool:
+    """Whether `migrate` would find nothing to do."""
+    for version_table, folder in _histories(migrations).items():
+        scripts = ScriptDirectory(folder, version_locations=[folder])
+        context = MigrationContext.configure(tx, opts={"version_table": version_table})
+        revision = context.get_current_revision()
+        try:
+            scripts.get_revisions(revision)
+        except CommandError as error:
+            raise _too_new(service, error) from error
+        if revision != scripts.get_current_head():
+            return False
+    return True
+
+
+def _histories(migrations: Path) -> dict[str, Path]:
+    return {"alembic_runtime_version": _RUNTIME_MIGRATIONS, "alembic_version": migrations}
+
+
+def _too_new(service: str, error: CommandError) -> FailedPrecondition:
+    return FailedPrecondition(
+        "STATE_TOO_NEW",
+        f"The {service} service's state was written by a newer Pressrun ({error}). "
+        "Upgrade this installation.",
+    )
 
 
 def _upgrade(tx: Connection, folder: Path, version_table: str) -> None:

@@ -14,7 +14,7 @@ from sqlalchemy import (
 )
 
 from pressrun.runtime.state.claims import claim_columns
-from pressrun.runtime.state.columns import Instant, Proto
+from pressrun.runtime.state.columns import Instant, Proto, trace_column
 
 metadata = MetaData()
 
@@ -40,5 +40,6 @@ tasks = Table(
     Column("worker", Text),
     Column("row_count", BigInteger, nullable=False),
     *claim_columns(),
+    trace_column(),
     Index("tasks_by_owner", "owner"),
 )

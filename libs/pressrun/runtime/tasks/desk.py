@@ -8,6 +8,7 @@ import structlog
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
+from prometheus_client import Counter
 from sqlalchemy import Connection
 
 from pressrun.api.tasks.v1 import tasks_pb2 as pb
@@ -23,10 +24,17 @@ from pressrun.runtime.loops import Loop
 from pressrun.runtime.messages import pack, unpack
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.state import claims
+from pressrun.runtime.state.database import after_commit
 from pressrun.runtime.state.tables import tasks
 from pressrun.runtime.tasks.store import Task
+from pressrun.runtime.telemetry.tracing import resuming
 
 log = structlog.get_logger()
+
+_ATTEMPTS = Counter(
+    "pressrun_task_attempts", "Attempts at tasks, by how they ended.", ["service", "outcome"]
+)
+_ROWS = Counter("pressrun_rows", "Rows that finished tasks have read or rendered.", ["service"])
 
 
 class TaskOwner(Protocol):
@@ -54,6 +62,12 @@ class TaskDesk:
         self._settings = runtime.settings
         self._clock = runtime.clock
         self._owner = owner
+        service = runtime.tasks.service
+        self._rows = _ROWS.labels(service)
+        self._finished, self._retried, self._failed, self._lost = (
+            _ATTEMPTS.labels(service, outcome)
+            for outcome in ("finished", "retried", "failed", "worker_lost")
+        )
 
     @property
     def loop(self) -> Loop:
@@ -86,6 +100,8 @@ class TaskDesk:
         def finish(tx: Connection) -> None:
             task = self._tasks.remove(tx, request.claim)
             self._owner.finished(tx, task, unpack(request.result), self._clock())
+            after_commit(tx, self._finished.inc)
+            after_commit(tx, lambda: self._rows.inc(request.row_count))
 
         try:
             await self._database.write(finish)
@@ -108,7 +124,7 @@ class TaskDesk:
         """Give the tasks of dead or frozen workers to others, while attempts remain."""
         lapsed = await self._database.read(self._tasks.lapsed, now)
         for task in lapsed:
-            with suppress(Aborted):  # Renewed or finished after all.
+            with resuming(task.trace), suppress(Aborted):  # Renewed or finished after all.
                 await self._database.write(self._reclaim, task.claim, now)
                 log.warning("worker lost", task=task.id, owner=task.owner, worker=task.worker)
         return len(lapsed)
@@ -117,6 +133,7 @@ class TaskDesk:
         task = self._tasks.hold(tx, claim, claims.lapsed(tasks, now))
         if task.attempt < self._settings.task_attempts:
             self._tasks.requeue(tx, claim, 0, lost_worker=True)
+            after_commit(tx, self._lost.inc)
             return
         error = FailedPrecondition(
             "WORKER_LOST",
@@ -130,8 +147,10 @@ class TaskDesk:
         if isinstance(error, Unavailable) and task.attempt < self._settings.task_attempts:
             delay = self._settings.task_retry_seconds * 2 ** (task.attempt - 1)
             self._tasks.requeue(tx, claim, delay)
+            after_commit(tx, self._retried.inc)
         else:
             self._owner.failed(tx, self._tasks.remove(tx, claim), error, now)
+            after_commit(tx, self._failed.inc)
 
     def _release(self, tx: Connection, claim: pb.Claim, delay_seconds: float) -> None:
         self._tasks.requeue(tx, claim, delay_seconds, attempt=tasks.c.attempt - 1)

@@ -16,6 +16,7 @@ from pressrun.runtime.signals import Signals
 from pressrun.runtime.tasks.queues import task_queue
 from pressrun.runtime.tasks.scratch import scratch_root
 from pressrun.runtime.tasks.worker import TaskHandlers, Worker
+from pressrun.runtime.telemetry.endpoint import serving_metrics
 
 S = TypeVar("S", bound=Settings)
 
@@ -58,6 +59,7 @@ async def working(
             stack.enter_context(scratch_root(settings.temp_dir)),
             settings.worker_slots,
         )
+        await stack.enter_async_context(serving_metrics(settings.metrics_address))
         stack.push_async_callback(worker.close, settings.shutdown_seconds)
         await stack.enter_async_context(in_background(run_loop(worker.loop, Signals(), utc_now)))
         yield

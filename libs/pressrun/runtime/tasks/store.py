@@ -30,6 +30,7 @@ class Task:
     token: str | None
     worker: str | None
     row_count: int
+    trace: str | None = None
 
     @property
     def claim(self) -> Claim:
@@ -40,6 +41,7 @@ class Tasks:
     """Methods that take a claim raise `Aborted` if it has been lost."""
 
     def __init__(self, service: str, outbox: Outbox, lease_seconds: float) -> None:
+        self.service = service
         self._queue = task_queue(service)
         self._outbox = outbox
         self._lease_seconds = lease_seconds
@@ -118,6 +120,7 @@ def _task_or_lost(row: Row[Any] | None) -> Task:
         token=row.claim_token,
         worker=row.worker,
         row_count=row.row_count,
+        trace=row.trace,
     )
 
 

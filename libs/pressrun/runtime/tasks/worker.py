@@ -23,6 +23,7 @@ from pressrun.runtime.loops import Loop, in_background
 from pressrun.runtime.messages import pack, unpack
 from pressrun.runtime.tasks.job import Job
 from pressrun.runtime.tasks.slots import Slots
+from pressrun.runtime.telemetry.tracing import resuming, step
 
 log = structlog.get_logger()
 
@@ -88,7 +89,11 @@ class Worker:
             await asyncio.gather(*late, return_exceptions=True)
 
     async def _take(self, message: Incoming) -> None:
-        ready = TaskReady.FromString(Envelope.FromString(message.data).body.value)
+        envelope = Envelope.FromString(message.data)
+        with resuming(envelope.trace):
+            await self._claim_and_attempt(TaskReady.FromString(envelope.body.value), message)
+
+    async def _claim_and_attempt(self, ready: TaskReady, message: Incoming) -> None:
         try:
             assignment = await self._service.ClaimTask(
                 pb.ClaimTaskRequest(task_id=ready.task_id, worker=self._name)
@@ -132,18 +137,20 @@ class Worker:
         try:
             work = unpack(assignment.work)
             async with self._slots.enter(assignment.alone):
-                result = await self._handlers[type(work)](work, job)
+                with step(f"work {work.DESCRIPTOR.name}", "consumer", task=job.claim.task_id):
+                    result = await self._handlers[type(work)](work, job)
         except Exception as error:
             return pb.FailTaskRequest(claim=job.claim, failure=to_failure(_explained(error)))
-        return pb.FinishTaskRequest(claim=job.claim, result=pack(result))
+        return pb.FinishTaskRequest(claim=job.claim, result=pack(result), row_count=job.row_count)
 
     async def _renew(self, job: Job, lease_seconds: float, working: asyncio.Task[Any]) -> None:
         while True:
             await asyncio.sleep(min(lease_seconds / 3, _MAX_RENEWAL_SECONDS))
             try:
-                await self._service.RenewTask(
-                    pb.RenewTaskRequest(claim=job.claim, row_count=job.row_count)
-                )
+                with resuming(None):  # Two spans a second would bury the rest of the trace.
+                    await self._service.RenewTask(
+                        pb.RenewTaskRequest(claim=job.claim, row_count=job.row_count)
+                    )
             except Aborted:
                 working.cancel()
                 return

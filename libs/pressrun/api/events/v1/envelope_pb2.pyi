@@ -28,10 +28,13 @@ class Envelope(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     SENDER_FIELD_NUMBER: _builtins.int
     BODY_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The sender's outbox row. The same each time that the row is published."""
     sender: _builtins.str
     """The service to confirm to. Empty if no confirmation is wanted."""
+    trace: _builtins.str
+    """The W3C traceparent of the work that sent it, if that was traced."""
     @_builtins.property
     def body(self) -> _any_pb2.Any: ...
     def __init__(
@@ -40,10 +43,11 @@ class Envelope(_message.Message):
         id: _builtins.str = ...,
         sender: _builtins.str = ...,
         body: _any_pb2.Any | None = ...,
+        trace: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "id", b"id", "sender", b"sender"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "id", b"id", "sender", b"sender", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,5 +28,6 @@ def upgrade() -> None:
         sa.Column("row_count", sa.BigInteger, nullable=False),
         sa.Column("claim_token", sa.Text),
         sa.Column("lease_end_time", sa.DateTime(timezone=True)),
+        sa.Column("trace", sa.Text),
         sa.Index("tasks_by_owner", "owner"),
     )
