@@ -1,0 +1,70 @@
+"""A plain-text email, through the operator's mail server."""
+
+from email.header import Header
+from email.headerregistry import Address
+from email.message import EmailMessage
+from email.policy import SMTP
+from email.utils import format_datetime, formataddr
+
+from pressrun.api.delivery.v1.recipient_pb2 import Recipient
+from pressrun.runtime.errors import InvalidArgument
+from pressrun.runtime.settings import variable
+from pressrun_delivery.channels.interface import Undeliverable
+from pressrun_delivery.channels.mail_server import MailServer
+from pressrun_delivery.channels.mailboxes import parse_mailbox
+from pressrun_delivery.notification import Notification
+from pressrun_delivery.settings import DeliverySettings
+
+_NO_SERVER = (
+    f"No email is sent until the operator sets {variable('smtp_url')} and {variable('mail_from')}."
+)
+_POLICY = SMTP.clone(refold_source="none")
+
+
+class EmailChannel:
+    def __init__(self, settings: DeliverySettings) -> None:
+        self._server = None
+        if settings.smtp_url:
+            self._server = MailServer(settings.smtp_url.get_secret_value(), settings)
+            try:
+                self._sender = parse_mailbox(settings.mail_from or "")
+            except InvalidArgument as error:
+                raise InvalidArgument(
+                    "BAD_SETTING", f"{variable('mail_from')} must name email's sender: {error}"
+                ) from None
+
+    def settle(self, recipient: Recipient, before: Recipient) -> list[str]:
+        recipient.email.to = recipient.email.to.strip()
+        parse_mailbox(recipient.email.to)
+        return [] if self._server else [_NO_SERVER]
+
+    def hide_secrets(self, recipient: Recipient) -> None:
+        """An email address is no secret."""
+
+    async def send(self, recipient: Recipient, notification: Notification) -> None:
+        if self._server is None:
+            raise Undeliverable("SMTP_NOT_SET", _NO_SERVER)
+        to = parse_mailbox(recipient.email.to)
+        message = _message(self._sender, to, notification)
+        await self._server.submit(self._sender.addr_spec, to.addr_spec, message)
+
+
+def _message(sender: Address, to: Address, notification: Notification) -> bytes:
+    message = EmailMessage(_POLICY)
+    # Set raw: otherwise the library decodes any =?...?= in users' text, even into a line break.
+    message.set_raw("From", formataddr((sender.display_name, sender.addr_spec)))
+    message.set_raw("To", formataddr((to.display_name, to.addr_spec)))
+    message.set_raw("Subject", _encoded_subject(notification.subject))
+    message.set_raw("Message-ID", f"<{notification.id}@{sender.domain}>")
+    message["Date"] = format_datetime(notification.time)
+    message["Auto-Submitted"] = "auto-generated"
+    body = "\n".join([notification.text, "", *notification.links.values()])
+    message.set_content(body.rstrip(), cte="quoted-printable")
+    return message.as_bytes()
+
+
+def _encoded_subject(subject: str) -> str:
+    fits = len(f"Subject: {subject}") <= 78
+    if fits and subject.isascii() and subject.isprintable() and "=?" not in subject:
+        return subject
+    return Header(subject, "utf-8", header_name="Subject").encode()

@@ -1,0 +1,94 @@
+"""Deliveries as callers see them, and how long they are kept."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select, delete, select
+
+from pressrun.api.delivery.v1 import delivery_pb2 as pb
+from pressrun.definition.problems import quoted
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import NotFound
+from pressrun.runtime.loops import Loop
+from pressrun.runtime.rpc.paging import fetch_page
+from pressrun.runtime.service import Runtime
+from pressrun_delivery.notification import TYPES
+from pressrun_delivery.settings import DeliverySettings
+from pressrun_delivery.tables import attempts, deliveries, delivery_runs
+
+_EXPIRED_AT_ONCE = 500
+_EXPIRY_SECONDS = 3600
+
+
+def get(tx: Connection, account_id: str, delivery_id: str) -> pb.Delivery:
+    delivery = _message(_one(tx, _of_account(account_id), delivery_id))
+    its_own = select(attempts).where(attempts.c.delivery_id == delivery_id)
+    for row in tx.execute(its_own.order_by(attempts.c.number)):
+        delivery.attempts.add(
+            number=row.number,
+            start_time=to_timestamp(row.start_time),
+            end_time=to_timestamp(row.end_time),
+            failure=row.failure,
+        )
+    return delivery
+
+
+def lock(tx: Connection, account_id: str, delivery_id: str) -> Row[Any]:
+    return _one(tx, _of_account(account_id).with_for_update(), delivery_id)
+
+
+def page(
+    tx: Connection, account_id: str, request: pb.ListDeliveriesRequest
+) -> pb.ListDeliveriesResponse:
+    query = _of_account(account_id)
+    for name in ("schedule", "view", "recipient", "state"):
+        if wanted := getattr(request, name):
+            query = query.where(deliveries.c[name] == wanted)
+    if request.run_id:
+        of_run = select(delivery_runs.c.delivery_id).where(delivery_runs.c.run_id == request.run_id)
+        query = query.where(deliveries.c.id.in_(of_run))
+    found = fetch_page(tx, query, deliveries.c.id, request, descending=True)
+    return pb.ListDeliveriesResponse(
+        deliveries=map(_message, found.rows), next_page_token=found.next_token
+    )
+
+
+def expiry_loop(runtime: Runtime[DeliverySettings]) -> Loop:
+    def expire(tx: Connection, now: datetime) -> int:
+        kept = timedelta(days=runtime.settings.delivery_retention_days)
+        is_old = deliveries.c.end_time < now - kept
+        some = deliveries.c.id.in_(select(deliveries.c.id).where(is_old).limit(_EXPIRED_AT_ONCE))
+        # Asked twice, to spare one that is resent meanwhile.
+        return tx.execute(delete(deliveries).where(some, is_old)).rowcount
+
+    return Loop("expire", lambda now: runtime.database.write(expire, now), _EXPIRY_SECONDS)
+
+
+def _of_account(account_id: str) -> Select[Any]:
+    return select(deliveries).where(deliveries.c.account_id == account_id)
+
+
+def _one(tx: Connection, query: Select[Any], delivery_id: str) -> Row[Any]:
+    row = tx.execute(query.where(deliveries.c.id == delivery_id)).first()
+    if row is None:
+        raise NotFound("DELIVERY_NOT_FOUND", f"There is no delivery {quoted(delivery_id)}.")
+    return row
+
+
+def _message(row: Row[Any]) -> pb.Delivery:
+    return pb.Delivery(
+        id=row.id,
+        recipient=row.recipient,
+        state=row.state,
+        type=TYPES[row.notice.kind],
+        schedule=row.schedule,
+        view=row.view,
+        report=row.notice.report,
+        run_ids=row.notice.run_ids,
+        failure=row.failure,
+        held_back_reason=row.held_back_reason,
+        attempt_count=row.attempt_count,
+        create_time=to_timestamp(row.create_time),
+        next_attempt_time=to_timestamp(row.next_attempt_time),
+        end_time=to_timestamp(row.end_time),
+    )

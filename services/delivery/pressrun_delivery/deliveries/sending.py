@@ -1,0 +1,128 @@
+"""One attempt: check the senders' rights, send, and record what came of it."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import structlog
+from sqlalchemy import Connection
+
+from pressrun.api.catalog.v1.internal_pb2 import GetCallerRequest
+from pressrun.api.catalog.v1.internal_pb2_grpc import CatalogInternalServiceStub
+from pressrun.api.events.v1.events_pb2 import NotificationDue
+from pressrun.definition.problems import located
+from pressrun.runtime.errors import DeadlineExceeded, PressrunError, Unavailable
+from pressrun.runtime.failures import to_failure, unexpected
+from pressrun.runtime.loops import in_background
+from pressrun.runtime.permissions import Permission, require
+from pressrun.runtime.service import Runtime
+from pressrun.runtime.settings import variable
+from pressrun.runtime.state.claims import renew_if_held
+from pressrun_delivery.channels.interface import Channel, TryLater
+from pressrun_delivery.deliveries import attempts
+from pressrun_delivery.deliveries.attempts import Attempt
+from pressrun_delivery.deliveries.backoff import retry_delay
+from pressrun_delivery.notification import compose
+from pressrun_delivery.recipients import store
+from pressrun_delivery.settings import DeliverySettings
+from pressrun_delivery.tables import deliveries
+
+log = structlog.get_logger()
+
+TO_SEND = (Permission.REPORT_DELIVER, Permission.RECIPIENT_READ)
+
+_OUTAGE_SECONDS = 5
+
+
+class Sender:
+    def __init__(self, runtime: Runtime[DeliverySettings], channels: Mapping[str, Channel]) -> None:
+        self._runtime = runtime
+        self._database = runtime.database
+        self._settings = runtime.settings
+        self._catalog = CatalogInternalServiceStub(runtime.peers.channel)
+        self._channels = channels
+
+    async def make(self, attempt: Attempt) -> float | None:
+        """Returns the seconds until the next attempt, if there is to be one."""
+        try:
+            async with in_background(self._keep(attempt)):
+                await self._send(attempt)
+        except TryLater as error:
+            delay = retry_delay(attempt.tried, error.after_seconds, self._settings)
+            return await self._end(attempt, error, delay)
+        except (Unavailable, DeadlineExceeded) as error:
+            return await self._withdraw(attempt, error)
+        except PressrunError as error:
+            return await self._end(attempt, error, None)
+        except Exception as error:
+            log.exception("attempt hit a defect", delivery=attempt.id)
+            return await self._end(attempt, unexpected(error), None)
+        return await self._end(attempt, None, None)
+
+    def interrupt_if_held(self, tx: Connection, attempt: Attempt, now: datetime) -> None:
+        """The recipient is not at fault, so the next attempt does not wait."""
+        error = Unavailable(
+            "ATTEMPT_INTERRUPTED",
+            "The process that was sending it stopped. It may have arrived all the same.",
+        )
+        has_more = attempt.tried < self._settings.delivery_attempts
+        attempts.end_if_held(tx, attempt, now, to_failure(error), now if has_more else None)
+
+    async def _send(self, attempt: Attempt) -> None:
+        delivery = attempt.delivery
+        await self._check_senders(delivery.notice)
+        row = await self._database.read(store.get, delivery.account_id, delivery.recipient)
+        recipient = store.with_secrets(row, self._runtime.cipher)
+        notification = compose(delivery.id, delivery.create_time, delivery.notice, self._settings)
+        seconds = self._settings.delivery_timeout_seconds
+        try:
+            async with asyncio.timeout(seconds):
+                await self._channels[row.channel].send(recipient, notification)
+        except TimeoutError:
+            raise TryLater(
+                "RECIPIENT_TIMEOUT",
+                f"No answer came within {seconds:g} s ({variable('delivery_timeout_seconds')}).",
+            ) from None
+
+    async def _check_senders(self, notice: NotificationDue) -> None:
+        with located("Those on whose behalf it is sent must still be allowed to notify"):
+            for principal_id in notice.sender_principal_ids:
+                sender = GetCallerRequest(account_id=notice.account_id, principal_id=principal_id)
+                require(await self._catalog.GetCaller(sender), *TO_SEND)
+
+    async def _keep(self, attempt: Attempt) -> None:
+        lease = self._settings.lease_seconds
+        while True:
+            await asyncio.sleep(lease / 3)
+            now = self._runtime.clock()
+            with suppress(Unavailable):
+                await self._database.write(
+                    renew_if_held, deliveries, attempt.id, attempt.token, now, lease
+                )
+
+    async def _end(
+        self, attempt: Attempt, error: PressrunError | None, delay: float | None
+    ) -> float | None:
+        now = self._runtime.clock()
+        failure = to_failure(error) if error else None
+        retry_time = None if delay is None else now + timedelta(seconds=delay)
+        is_held = await self._database.write(
+            attempts.end_if_held, attempt, now, failure, retry_time
+        )
+        if is_held and error:
+            log.warning(
+                "delivery will be tried again" if retry_time else "delivery failed",
+                delivery=attempt.id,
+                recipient=attempt.delivery.recipient,
+                error=error.message,
+            )
+        return delay
+
+    async def _withdraw(self, attempt: Attempt, error: PressrunError) -> float:
+        delay = min(self._settings.delivery_backoff_seconds, _OUTAGE_SECONDS)
+        retry_time = self._runtime.clock() + timedelta(seconds=delay)
+        await self._database.write(
+            attempts.withdraw_if_held, attempt, to_failure(error), retry_time
+        )
+        return delay

@@ -1,0 +1,99 @@
+"""What a delivery says, whatever its channel."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+
+from pressrun.api.events.v1.events_pb2 import NotificationDue
+from pressrun.runtime.clock import from_timestamp
+from pressrun.runtime.errors import FailedPrecondition, InvalidArgument
+from pressrun.runtime.links import run_link
+from pressrun.runtime.settings import variable
+from pressrun_delivery.settings import DeliverySettings
+
+TYPES = {
+    NotificationDue.KIND_RUN_SUCCEEDED: "run.succeeded",
+    NotificationDue.KIND_RUN_FAILED: "run.failed",
+    NotificationDue.KIND_OCCURRENCE_SKIPPED: "occurrence.skipped",
+    NotificationDue.KIND_REFRESH_FAILED: "refresh.failed",
+}
+
+# The codes of errors from queries, files and scripts, which often quote the value at fault.
+_MAY_QUOTE_DATA = (InvalidArgument.code, FailedPrecondition.code)
+
+
+@dataclass(frozen=True)
+class Notification:
+    id: str
+    """The delivery's."""
+    time: datetime
+    notice: NotificationDue
+    subject: str
+    """One line."""
+    text: str
+    links: dict[str, str]
+    """By run id."""
+    failure_message: str
+    """As much as may be told to someone who has not signed in."""
+
+
+def compose(
+    delivery_id: str, time: datetime, notice: NotificationDue, settings: DeliverySettings
+) -> Notification:
+    if notice.run_ids and not settings.public_url:
+        raise FailedPrecondition(
+            "PUBLIC_URL_REQUIRED",
+            f"The notification carries a link, and {variable('public_url')} is not set on the "
+            "delivery service. Set it, and resend the delivery.",
+        )
+    failure_message = _failure_message(notice, settings.notify_error_text)
+    headline = _headline(notice)
+    paragraphs = (f"{headline}.", failure_message, _origin(notice))
+    return Notification(
+        id=delivery_id,
+        time=time,
+        notice=notice,
+        subject=" ".join((notice.subject or headline).split()),
+        text=notice.text or "\n\n".join(filter(None, paragraphs)),
+        links={run_id: run_link(settings, run_id) for run_id in notice.run_ids},
+        failure_message=failure_message,
+    )
+
+
+def _headline(notice: NotificationDue) -> str:
+    what = notice.report_title or notice.report or f"Schedule {notice.schedule}"
+    if notice.period_from:
+        what += f" for {_period(notice)}"
+    match notice.kind:
+        case NotificationDue.KIND_RUN_SUCCEEDED:
+            return f"{what} is ready"
+        case NotificationDue.KIND_OCCURRENCE_SKIPPED:
+            return f"{what} was skipped"
+        case NotificationDue.KIND_REFRESH_FAILED:
+            return f"The refresh of {notice.view} failed"
+        case _:
+            return f"{what} failed"
+
+
+def _period(notice: NotificationDue) -> str:
+    last_day = (date.fromisoformat(notice.period_until) - timedelta(days=1)).isoformat()
+    return last_day if last_day == notice.period_from else f"{notice.period_from} to {last_day}"
+
+
+def _origin(notice: NotificationDue) -> str:
+    if not notice.schedule:
+        return ""
+    return f"Schedule {notice.schedule}, due {from_timestamp(notice.due_time):%Y-%m-%d %H:%M} UTC."
+
+
+def _failure_message(notice: NotificationDue, in_full: bool) -> str:
+    failure = notice.failure
+    is_skip = notice.kind == NotificationDue.KIND_OCCURRENCE_SKIPPED
+    if in_full or is_skip or failure.code not in _MAY_QUOTE_DATA:
+        return failure.message
+    if notice.run_ids:
+        command = f"runs get {notice.run_ids[0]}"
+    elif notice.schedule:
+        command = f"schedules history {notice.schedule}"
+    else:
+        command = f"views get {notice.view}"
+    return f"The reason is {failure.reason}. For the details: pressrun {command}"

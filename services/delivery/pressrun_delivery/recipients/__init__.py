@@ -1,0 +1,1 @@
+"""Recipients: who can be notified, and where."""

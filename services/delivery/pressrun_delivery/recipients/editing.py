@@ -1,0 +1,88 @@
+"""Creating, changing and deleting recipients."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import deepcopy
+
+from sqlalchemy import Connection
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.delivery.v1.recipient_pb2 import Recipient, UpdateRecipientRequest
+from pressrun.definition.limits import enforce
+from pressrun.definition.problems import located
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument
+from pressrun.runtime.ids import check_name
+from pressrun.runtime.rpc.updates import updated
+from pressrun.runtime.service import Runtime
+from pressrun.runtime.state.database import take_turn
+from pressrun_delivery.channels.interface import Channel
+from pressrun_delivery.deliveries import conditions
+from pressrun_delivery.recipients import store
+from pressrun_delivery.settings import DeliverySettings
+
+
+class RecipientEditor:
+    def __init__(self, runtime: Runtime[DeliverySettings], channels: Mapping[str, Channel]) -> None:
+        self._runtime = runtime
+        self._channels = channels
+
+    def create(self, tx: Connection, caller: Caller, given: Recipient) -> Recipient:
+        _take_turn(tx, caller, given.name)
+        if store.find(tx, caller.account_id, given.name):
+            raise AlreadyExists(
+                "RECIPIENT_EXISTS",
+                f"The recipient {given.name} exists already. Update it, or choose another name.",
+            )
+        return self.change(tx, caller, UpdateRecipientRequest(recipient=given, allow_missing=True))
+
+    def change(self, tx: Connection, caller: Caller, request: UpdateRecipientRequest) -> Recipient:
+        given, now = request.recipient, self._runtime.clock()
+        check_name("recipient", given.name)
+        _take_turn(tx, caller, given.name)
+        before = Recipient()
+        if row := store.find(tx, caller.account_id, given.name):
+            # After a change of key its secrets are lost, and applying it again repairs it.
+            with suppress(FailedPrecondition):
+                before = store.with_secrets(row, self._runtime.cipher)
+            recipient = updated(row.shown, given, request.update_mask)
+        elif request.allow_missing:
+            recipient = updated(Recipient(create_time=to_timestamp(now)), given)
+        else:
+            raise store.not_found(given.name)
+        with located(f"Recipient {given.name}"):
+            channel = self._checked_channel(recipient)
+            warnings = channel.settle(recipient, before)
+        if is_changed := recipient != before:
+            recipient.update_time.FromDatetime(now)
+        shown = deepcopy(recipient)
+        channel.hide_secrets(shown)
+        if is_changed and not request.validate_only:
+            store.put(tx, caller.account_id, recipient, shown, self._runtime.cipher)
+            action = "recipient.update" if row else "recipient.create"
+            self._runtime.audit(tx, caller, action, given.name)
+        shown.warnings.extend(warnings)
+        return shown
+
+    def remove(self, tx: Connection, caller: Caller, name: str) -> None:
+        _take_turn(tx, caller, name)
+        store.get(tx, caller.account_id, name)
+        store.remove(tx, caller.account_id, name)
+        conditions.forget_recipient(tx, caller.account_id, name)
+        self._runtime.audit(tx, caller, "recipient.delete", name)
+
+    def _checked_channel(self, recipient: Recipient) -> Channel:
+        if recipient.principal:
+            check_name("principal", recipient.principal)
+        kind = recipient.WhichOneof("channel")
+        if kind is None:
+            raise InvalidArgument("CHANNEL_REQUIRED", f"Give one of: {', '.join(self._channels)}.")
+        for field, text in getattr(recipient, kind).ListFields():
+            what = f"Its {field.name} has more than {{}} characters"
+            settings = self._runtime.settings
+            enforce(settings, "max_address_characters", len(text), "ADDRESS_TOO_LONG", what)
+        return self._channels[kind]
+
+
+def _take_turn(tx: Connection, caller: Caller, name: str) -> None:
+    take_turn(tx, f"recipient {caller.account_id} {name}")

@@ -1,0 +1,67 @@
+"""Recipients as rows."""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, and_, delete, insert, select
+
+from pressrun.api.delivery.v1 import recipient_pb2 as pb
+from pressrun.definition.problems import quoted
+from pressrun.runtime.cipher import Cipher
+from pressrun.runtime.errors import NotFound
+from pressrun.runtime.rpc.paging import fetch_page
+from pressrun_delivery.tables import recipients
+
+
+def find(tx: Connection, account_id: str, name: str) -> Row[Any] | None:
+    return tx.execute(select(recipients).where(_named(account_id, name))).first()
+
+
+def get(tx: Connection, account_id: str, name: str) -> Row[Any]:
+    row = find(tx, account_id, name)
+    if row is None:
+        raise not_found(name)
+    return row
+
+
+def not_found(name: str) -> NotFound:
+    return NotFound(
+        "RECIPIENT_NOT_FOUND",
+        f"There is no recipient {quoted(name)} in this account. Check the spelling, or create it.",
+    )
+
+
+def page(
+    tx: Connection, account_id: str, request: pb.ListRecipientsRequest
+) -> pb.ListRecipientsResponse:
+    query = select(recipients).where(recipients.c.account_id == account_id)
+    found = fetch_page(tx, query, recipients.c.name, request)
+    return pb.ListRecipientsResponse(
+        recipients=[row.shown for row in found.rows], next_page_token=found.next_token
+    )
+
+
+def put(
+    tx: Connection, account_id: str, recipient: pb.Recipient, shown: pb.Recipient, cipher: Cipher
+) -> None:
+    remove(tx, account_id, recipient.name)
+    tx.execute(
+        insert(recipients).values(
+            account_id=account_id,
+            name=recipient.name,
+            channel=recipient.WhichOneof("channel"),
+            shown=shown,
+            encrypted=cipher.encrypt(recipient.SerializeToString()),
+        )
+    )
+
+
+def remove(tx: Connection, account_id: str, name: str) -> None:
+    tx.execute(delete(recipients).where(_named(account_id, name)))
+
+
+def with_secrets(row: Row[Any], cipher: Cipher) -> pb.Recipient:
+    return pb.Recipient.FromString(cipher.decrypt(row.encrypted))
+
+
+def _named(account_id: str, name: str) -> ColumnElement[bool]:
+    return and_(recipients.c.account_id == account_id, recipients.c.name == name)

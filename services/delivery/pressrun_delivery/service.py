@@ -1,0 +1,51 @@
+"""The delivery service, put together."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, closing
+from pathlib import Path
+
+from pressrun.api.delivery.v1 import delivery_pb2, recipient_pb2
+from pressrun.api.events.v1.events_pb2 import NotificationDue
+from pressrun.runtime.service import Runtime, Service, ServiceDefinition
+from pressrun_delivery.channels.email import EmailChannel
+from pressrun_delivery.channels.interface import Channel
+from pressrun_delivery.channels.posting import Poster
+from pressrun_delivery.channels.slack import SlackChannel
+from pressrun_delivery.channels.webhook import WebhookChannel
+from pressrun_delivery.deliveries.dispatch import Dispatcher
+from pressrun_delivery.deliveries.history import expiry_loop
+from pressrun_delivery.deliveries.intake import Intake
+from pressrun_delivery.deliveries.rpc import DeliveryService
+from pressrun_delivery.deliveries.sending import Sender
+from pressrun_delivery.recipients.editing import RecipientEditor
+from pressrun_delivery.recipients.rpc import RecipientService
+from pressrun_delivery.settings import DeliverySettings
+from pressrun_delivery.tables import metadata
+
+
+@asynccontextmanager
+async def _open(runtime: Runtime[DeliverySettings]) -> AsyncIterator[Service]:
+    with closing(Poster(runtime.settings, runtime.clock)) as poster:
+        # By their fields' names in a Recipient.
+        channels: dict[str, Channel] = {
+            "webhook": WebhookChannel(poster),
+            "email": EmailChannel(runtime.settings),
+            "slack": SlackChannel(poster),
+        }
+        intake = Intake(runtime)
+        recipients = RecipientService(runtime, RecipientEditor(runtime, channels))
+        deliveries = DeliveryService(runtime.database, intake)
+        async with aclosing(Dispatcher(runtime, Sender(runtime, channels))) as dispatcher:
+            yield Service(
+                rpcs={
+                    recipient_pb2.DESCRIPTOR.services_by_name["RecipientService"]: recipients,
+                    delivery_pb2.DESCRIPTOR.services_by_name["DeliveryService"]: deliveries,
+                },
+                events={NotificationDue: intake.on_notification_due},
+                loops=[*dispatcher.loops, expiry_loop(runtime)],
+            )
+
+
+SERVICE = ServiceDefinition(
+    "delivery", DeliverySettings, metadata, Path(__file__).with_name("migrations"), _open
+)
