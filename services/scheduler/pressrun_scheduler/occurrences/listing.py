@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -107,12 +108,15 @@ class Listing:
 
     async def _keep(self, claim: _Claim) -> None:
         lease = self._settings.lease_seconds
+
+        def renew(tx: Connection) -> None:
+            now = self._runtime.clock()
+            renew_if_held(tx, occurrences, claim.first.id, claim.token, now, lease)
+
         while True:
             await asyncio.sleep(lease / 3)
-            now = self._runtime.clock()
-            await self._database.write(
-                renew_if_held, occurrences, claim.first.id, claim.token, now, lease
-            )
+            with suppress(Unavailable):
+                await self._database.write(renew)
 
     def _start_if_held(self, tx: Connection, claim: _Claim, items: Sequence[Item]) -> None:
         if not _release_if_held(tx, claim):

@@ -1,6 +1,6 @@
 """What the renderer says of runs, and who hears of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, exists, select, update
@@ -43,7 +43,7 @@ class Outcomes:
         tx: Connection,
         event: RunFinished | RunRefused,
         attempt: int,
-        outcome: dict[str, object],
+        outcome: Mapping[str, object],
     ) -> None:
         # The occurrence's lock orders its runs' ends, so that exactly one of them is the last.
         owner = select(occurrences).where(occurrences.c.id == event.occurrence_id)

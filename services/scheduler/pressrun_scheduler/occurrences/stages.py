@@ -44,7 +44,8 @@ class Stages:
         self, tx: Connection, groups: Sequence[Sequence[NewOccurrence]], now: datetime
     ) -> None:
         """Record occurrences and take their first step, with one insert for each table."""
-        rows, run_rows = [], []
+        rows: list[dict[str, object]] = []
+        run_rows: list[dict[str, object]] = []
         for group in groups:
             first = group[0]
             schedule = first.plan.schedule

@@ -1,0 +1,242 @@
+"""Due times and periods, checked against a clock that is read minute by minute."""
+
+import random
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from itertools import islice
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from pressrun.runtime.errors import InvalidArgument
+from pressrun_scheduler.calendar import (
+    between,
+    latest,
+    next_occurrences,
+    parse_cron,
+    parse_time,
+    utc_text,
+)
+from pressrun_scheduler.periods import Period, Window, previous_period, start_of
+
+MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
+NEW_YEAR = datetime(2027, 1, 1, tzinfo=UTC)
+# Changes of half an hour, at midnight and of two hours, an odd offset, and a day left out.
+ZONE_YEARS = [
+    ("Australia/Lord_Howe", 2027),
+    ("America/Santiago", 2027),
+    ("America/New_York", 2027),
+    ("Europe/Dublin", 2027),
+    ("America/Havana", 2027),
+    ("Antarctica/Troll", 2027),
+    ("Pacific/Chatham", 2027),
+    ("Pacific/Apia", 2011),
+]
+
+
+def due_times(cron, zone="UTC", after="2027-01-01T00:00Z", count=3):
+    found = next_occurrences(cron, zone, datetime.fromisoformat(after), count)
+    return [utc_text(due) for due in found]
+
+
+def clock_changes(zone, year):
+    """The hour in which each of the year's changes comes."""
+    hours = (datetime(year, 1, 1, tzinfo=UTC) + n * HOUR for n in range(365 * 24))
+    found = [
+        hour
+        for hour in hours
+        if hour.astimezone(zone).utcoffset() != (hour + HOUR).astimezone(zone).utcoffset()
+    ]
+    assert len(found) >= 2
+    return found
+
+
+@dataclass
+class Field:
+    text: str
+    values: set
+
+
+def random_field(chance, low, high, likely, star):
+    """A field's text, and what it stands for, worked out without a cron parser."""
+    if chance.random() < star:
+        return Field("*", set(range(low, high + 1)))
+    first = chance.choice(likely)
+    other = chance.choice([value for value in range(low, high + 1) if value != first])
+    a, b = sorted((first, other))
+    step = chance.randint(2, (high - low) // 2)
+    return chance.choice(
+        [
+            Field(f"{first}", {first}),
+            Field(f"{first},{other}", {first, other}),
+            Field(f"{a}-{b}", set(range(a, b + 1))),
+            Field(f"{a}-{b}/{step}", set(range(a, b + 1, step))),
+            Field(f"*/{step}", set(range(low, high + 1, step))),
+        ]
+    )
+
+
+def random_cron(chance, near):
+    """Its text, and whether a wall time matches it."""
+    minute = random_field(chance, 0, 59, [0, 15, 30, 45, 59], 0.05)
+    hour = random_field(chance, 0, 23, [23, 0, 1, 2, 3], 0.3)
+    day = random_field(chance, 1, 31, [near.day], 0.7)
+    month = random_field(chance, 1, 12, [near.month], 0.85)
+    weekday = random_field(chance, 0, 6, [0, 6], 0.7)
+
+    def matches(wall):
+        days = [wall.day in day.values, wall.isoweekday() % 7 in weekday.values]
+        on_day = all(days) if "*" in (day.text, weekday.text) else any(days)
+        in_time = wall.minute in minute.values and wall.hour in hour.values
+        return in_time and on_day and wall.month in month.values
+
+    return " ".join(field.text for field in (minute, hour, day, month, weekday)), matches
+
+
+@pytest.mark.parametrize(("name", "year"), ZONE_YEARS)
+def test_due_times_are_the_minutes_at_which_the_local_clock_matches(name, year):
+    zone, chance, compared = ZoneInfo(name), random.Random(name), 0
+    for change in clock_changes(zone, year):
+        minutes = [change + n * MINUTE for n in range(-30 * 60, 30 * 60)]
+        walls = [minute.astimezone(zone) for minute in minutes]
+        for _ in range(25):
+            text, matches = random_cron(chance, change.astimezone(zone))
+            cron = parse_cron(text, zone)
+            expected = [at for at, wall in zip(minutes, walls, strict=True) if matches(wall)]
+            assert list(between(cron, minutes[0], minutes[-1] + MINUTE)) == expected, text
+            for _ in range(8):
+                now = change + timedelta(seconds=30 * chance.randint(-300, 400))
+                ahead = [at for at in expected if at > now][:2]
+                assert list(islice(cron.after(now), len(ahead))) == ahead, (text, now)
+                if behind := [at for at in expected if at <= now]:
+                    assert latest(cron, behind[0], now) == behind[-1], (text, now)
+            compared += len(expected)
+    assert compared > 1000
+
+
+def test_repeated_hour_has_two_occurrences_and_a_gap_has_none():
+    autumn = due_times("15 1 * * *", "America/New_York", "2027-11-07T00:00Z")
+    spring = due_times("30 2 * * *", "America/New_York", "2027-03-13T00:00Z", 2)
+
+    assert autumn == ["2027-11-07T05:15:00Z", "2027-11-07T06:15:00Z", "2027-11-08T06:15:00Z"]
+    assert spring == ["2027-03-13T07:30:00Z", "2027-03-15T06:30:00Z"]
+
+
+@pytest.mark.parametrize(
+    ("cron", "days"),
+    [
+        ("0 5 29 2 *", ["2028-02-29", "2032-02-29", "2036-02-29"]),
+        ("0 5 31 * *", ["2027-01-31", "2027-03-31", "2027-05-31"]),
+        ("0 5 L * *", ["2027-01-31", "2027-02-28", "2027-03-31"]),
+        ("0 5 * * mon#1", ["2027-01-04", "2027-02-01", "2027-03-01"]),
+        ("0 5 * * 7", ["2027-01-03", "2027-01-10", "2027-01-17"]),
+        ("0 5 * * sat-sun", ["2027-01-02", "2027-01-03", "2027-01-09"]),
+        ("0 5 2 * mon", ["2027-01-02", "2027-01-04", "2027-01-11"]),
+        (" 00\t05  * FEB Mon-Fri\n", ["2027-02-01", "2027-02-02", "2027-02-03"]),
+    ],
+)
+def test_ways_to_name_days(cron, days):
+    assert due_times(cron) == [f"{day}T05:00:00Z" for day in days]
+
+
+@pytest.mark.parametrize(
+    ("cron", "cause"),
+    [
+        ("0 5 31 4 *", "not a valid cron"),
+        ("0 0 30 2 *", "not a valid cron"),
+        ("30 2 * 3 sun#2", "does not fall due"),
+        ("", "0 of 5 fields"),
+        ("@daily", "1 of 5 fields"),
+        ("0 0 6 * * *", "6 of 5 fields"),
+        ("60 * * * *", "not a valid cron"),
+        ("*/0 * * * *", "not a valid cron"),
+        ("*/90 * * * *", "step above 60"),
+        ("R 5 * * *", "random"),
+        ("0 5-5 * * *", "ends are the same"),
+        ("0 5 * * monday", "not a valid cron"),
+    ],
+)
+def test_cron_that_cannot_be_kept_is_refused_with_its_cause(cron, cause):
+    with pytest.raises(InvalidArgument, match=cause):
+        due_times(cron, "America/New_York")
+
+
+def test_any_text_is_a_cron_or_a_clear_refusal():
+    chance = random.Random(1)
+    pieces = [*"0157*,-/#?lw", "31", "mon", "feb", "²", "\N{ARABIC-INDIC DIGIT THREE}", "9" * 30]
+    accepted = 0
+    for _ in range(1500):
+        fields = ["0", "5", "*", "*", "*"]
+        fields[chance.randrange(5)] = "".join(chance.choices(pieces, k=chance.randint(1, 4)))
+        try:
+            accepted += len(next_occurrences(" ".join(fields), "UTC", NEW_YEAR, 1))
+        except InvalidArgument:
+            continue
+    assert accepted > 50
+
+
+@pytest.mark.parametrize(
+    "zone", ["Europe/Londn", "europe/london", "localtime", "../etc/passwd", ""]
+)
+def test_unknown_zone_is_refused(zone):
+    with pytest.raises(InvalidArgument, match="not a time zone"):
+        due_times("0 5 * * *", zone)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2027-07-04T06:00", "2027-07-04T10:00:00Z"),
+        (" 2027-07-04 06:00:30 ", "2027-07-04T10:00:30Z"),
+        ("2027-07-04", "2027-07-04T04:00:00Z"),
+        ("2027-11-07T01:15-05:00", "2027-11-07T06:15:00Z"),
+    ],
+)
+def test_time_is_local_unless_it_has_an_offset(text, expected):
+    assert utc_text(parse_time(text, ZoneInfo("America/New_York"))) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("2027-03-14T02:30", "TIME_SKIPPED"),
+        ("2027-11-07T01:15", "TIME_REPEATED"),
+        ("04/01/2027 06:00", "BAD_TIME"),
+        ("2027-02-30", "BAD_TIME"),
+        ("0001-01-01", "BAD_TIME"),
+    ],
+)
+def test_time_that_names_no_single_instant_is_refused(text, reason):
+    with pytest.raises(InvalidArgument) as caught:
+        parse_time(text, ZoneInfo("America/New_York"))
+    assert caught.value.reason == reason
+
+
+@pytest.mark.parametrize(
+    ("period", "due", "first", "until"),
+    [
+        (Period.DAY, "2027-03-01T00:00+13:00", "2027-02-28", "2027-03-01"),
+        (Period.DAY, "2027-02-28T23:59+13:00", "2027-02-27", "2027-02-28"),
+        (Period.WEEK, "2027-01-04T00:00+13:00", "2026-12-28", "2027-01-04"),
+        (Period.WEEK, "2027-01-03T23:59+13:00", "2026-12-21", "2026-12-28"),
+        (Period.MONTH, "2027-01-01T06:00+13:00", "2026-12-01", "2027-01-01"),
+        (Period.MONTH, "2028-03-31T06:00+13:00", "2028-02-01", "2028-03-01"),
+    ],
+)
+def test_period_is_the_last_whole_local_one(period, due, first, until):
+    due_time = datetime.fromisoformat(due).astimezone(UTC)
+
+    window = previous_period(period, due_time, ZoneInfo("Pacific/Auckland"))
+
+    assert window == Window(date.fromisoformat(first), date.fromisoformat(until))
+
+
+@pytest.mark.parametrize(("name", "year"), ZONE_YEARS[:-1])
+def test_day_starts_at_the_first_minute_that_shows_its_date(name, year):
+    zone = ZoneInfo(name)
+    for change in clock_changes(zone, year):
+        firsts = {}
+        for n in range(-48 * 60, 48 * 60):
+            firsts.setdefault((change + n * MINUTE).astimezone(zone).date(), change + n * MINUTE)
+        for day, first in list(firsts.items())[1:]:
+            assert start_of(day, zone).astimezone(UTC) == first
