@@ -44,7 +44,7 @@ class CatalogSettings(Settings, PackageLimits):
     """Sessions that may be open on a connection at once, unless it sets `max_sessions`."""
     connection_schemes: str = "postgresql,postgres,mysql,mariadb,sqlite,file,s3"
     """The URL schemes that connections may use, separated by commas."""
-    connection_options: str = "sslmode,charset"
+    connection_options: str = "sslmode,charset,region"
     """The query options that connections' URLs may have, separated by commas. Allow one that names
     a local file or loads code only if you trust the administrators of every account."""
     file_roots: str = ""

@@ -24,7 +24,7 @@ _LOCAL_SCHEMES = ("sqlite", "file")
 _SAME_SERVER = {"postgres": "postgresql", "mariadb": "mysql"}
 _DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306}
 # Any other option that the operator allows might choose the user, the server or the schema.
-_TRANSPORT_OPTION = re.compile(r"ssl.*|charset|connect_timeout|application_name")
+_TRANSPORT_OPTION = re.compile(r"ssl.*|charset|region|connect_timeout|application_name")
 _SECRET_OPTION = re.compile(r"pass|pwd|secret|token|key|odbc_connect", re.IGNORECASE)
 _PLAIN_WORD = re.compile(r"[A-Za-z][A-Za-z0-9_+]{0,39}")
 _ESCAPE = "In a password, write @ as %40, / as %2F and % as %25."
@@ -68,10 +68,12 @@ class UrlRules:
         for option in url.query:
             if option not in self.options:
                 raise _not_allowed("option", option, self.options)
-        # Without them a driver signs in as the worker's own system user, through a local socket.
-        names_server = url.username and url.host and not set("/%,") & set(url.host)
-        if not (names_server or self.is_first_account):
-            raise _bad_url("must name a user and one host, as in postgresql://user:secret@host/db.")
+        # For what a URL leaves out, drivers use the worker's own user, password file and sockets.
+        is_whole = url.username and url.password and url.host and not set("/%,") & set(url.host)
+        if not (is_whole or self.is_first_account):
+            raise _bad_url(
+                "must have a user, a password and one host, as in postgresql://user:secret@host/db."
+            )
         return Target(url.render_as_string(hide_password=False), _identity(url))
 
     def _local(self, url: URL) -> Target:

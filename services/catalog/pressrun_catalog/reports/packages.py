@@ -63,9 +63,9 @@ def _parameter(declared: model.Parameter) -> Parameter:
     has_default = declared.default is not None
     return Parameter(
         name=declared.name,
-        type=f"TYPE_{declared.type.value}",
+        type=Parameter.Type.Value(f"TYPE_{declared.type.value}"),
         list=declared.is_list,
         required=declared.required,
         default=ParameterValue(values=parameter_texts(declared.default)) if has_default else None,
-        label=declared.label,
+        label=declared.label or "",
     )
