@@ -7,10 +7,13 @@ analyst = await account.principal(roles=["analyst"])
 ViewServiceStub(analyst.channel)
 """
 
+import asyncio
 import secrets
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 from pressrun.api.catalog.v1.account_pb2 import Account, CreateAccountRequest
 from pressrun.api.catalog.v1.account_pb2_grpc import AccountServiceStub
@@ -41,8 +44,9 @@ from pressrun.api.catalog.v1.token_pb2 import CreateTokenRequest
 from pressrun.api.catalog.v1.token_pb2_grpc import TokenServiceStub
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.definition.package import Package, PackageLimits
-from pressrun.runtime.errors import AlreadyExists
+from pressrun.runtime.errors import AlreadyExists, PressrunError
 from pressrun_catalog.identity.rights import ADMIN_ONLY
+from pressrun_catalog.tables import metadata
 from tests.support.stack import SERVICE_TOKEN
 
 # Long enough for any test that moves the clock.
@@ -51,6 +55,29 @@ _TOKEN_SECONDS = 3650 * 24 * 60 * 60
 
 def fresh_name(prefix):
     return f"{prefix}-{secrets.token_hex(4)}"
+
+
+@contextmanager
+def refused(reason, saying=None):
+    """The block must raise an error with this reason, and a message that matches `saying`."""
+    with pytest.raises(PressrunError, match=saying) as caught:
+        yield caught
+    assert caught.value.reason == reason, caught.value.message
+
+
+async def outcomes(*calls):
+    """Make the calls at once. Gives their reasons for refusal, or "OK", sorted."""
+    replies = await asyncio.gather(*calls, return_exceptions=True)
+    return sorted(reply.reason if isinstance(reply, Exception) else "OK" for reply in replies)
+
+
+async def stored_state(stack):
+    """Every row that the catalog holds, as text."""
+
+    def dump(tx):
+        return repr([list(map(tuple, tx.execute(t.select()))) for t in metadata.sorted_tables])
+
+    return await stack.host.runtimes["catalog"].database.read(dump)
 
 
 def package(definition, files=None):
