@@ -151,7 +151,7 @@ def sheets(*names):
         ('<pdf name="p" Storage="FILE"><rule/></pdf>', "write storage."),
         ('<xlsx name="x"/>', "<sheet>"),
         ('<xlsx name="x">words</xlsx>', 'cannot contain the text "words"'),
-        ('<query name="q"><from dataset="orders"/></query>', "cannot contain <from>"),
+        ('<query name="q"><form dataset="orders"/></query>', "Did you mean from?"),
         ('<source name="s" connection="drop" path="a.csv"/>', "no attribute path"),
         ('<query name="q" src="q.sql"/>', 'no file "q.sql"'),
         ('<query name="q" src="../q.sql"/>', "outside the report's folder"),

@@ -7,7 +7,8 @@ from enum import Enum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pressrun.definition.layout.model import Layout
+    from pressrun.definition.layout.model import Layout, Pivot
+    from pressrun.definition.query.model import DeclarativeQuery
 
 Scalar = str | int | Decimal | bool | date | datetime
 Value = Scalar | tuple[Scalar, ...] | None
@@ -148,6 +149,7 @@ class Sheet:
     name: str
     dataset: str
     columns: tuple[Column, ...] = ()
+    pivot: "Pivot | None" = None
 
 
 @dataclass(frozen=True)
@@ -182,7 +184,7 @@ class Report:
     output_retention_days: int | None = None
     parameters: tuple[Parameter, ...] = ()
     sources: tuple[Source, ...] = ()
-    queries: tuple[Query, ...] = ()
+    queries: "tuple[Query | DeclarativeQuery, ...]" = ()
     transforms: tuple[Transform, ...] = ()
     prepare: Code | None = None
     outputs: tuple[Output, ...] = ()

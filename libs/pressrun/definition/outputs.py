@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pressrun.definition.document import Element
 from pressrun.definition.elements import flag, refuse_repeated_names
 from pressrun.definition.layout.model import Layout
-from pressrun.definition.layout.parser import parse_layout
+from pressrun.definition.layout.parser import parse_layout, parse_pivot
 from pressrun.definition.model import Column, Csv, Output, Sheet, Storage, Xlsx
 from pressrun.definition.problems import problem, quoted
 
@@ -71,7 +71,13 @@ def _sheet(element: Element) -> Sheet:
     if objection := _excel_objection(name):
         message = f"Excel refuses the sheet name {quoted(name)}: {objection}. Rename the sheet."
         raise problem(element.sourceline, "BAD_SHEET_NAME", message)
-    return Sheet(name, element.attrib["dataset"], _columns(element))
+    dataset, pivot = element.attrib["dataset"], element.find("pivot")
+    if pivot is None:
+        return Sheet(name, dataset, _columns(element))
+    if len(element) > 1:
+        message = "A pivot makes its own columns. Remove the sheet's <column> elements."
+        raise problem(pivot.sourceline, "BAD_REPORT", message)
+    return Sheet(name, dataset, pivot=parse_pivot(pivot, dataset))
 
 
 def _excel_objection(name: str) -> str | None:

@@ -25,6 +25,9 @@ from pressrun.definition.package import Package, read_file
 from pressrun.definition.parameters import parse_value
 from pressrun.definition.paths import file_references
 from pressrun.definition.problems import REPORT_FILE, located, place, problem, quoted, suggestion
+from pressrun.definition.query.model import DeclarativeQuery
+from pressrun.definition.query.parser import is_declarative, parse_query
+from pressrun.definition.query.rollups import with_rollups
 from pressrun.definition.schema import validate
 
 
@@ -38,7 +41,7 @@ def parse_report(package: Package) -> Report:
     refuse_repeated_names(root.iterchildren("source", "query"), "dataset")
     _check_dataset_references(root)
     output_days = root.get("outputRetentionDays")
-    return Report(
+    report = Report(
         name=root.attrib["name"],
         title=root.get("title") or root.attrib["name"],
         description=" ".join(root.get("description", "").split()),
@@ -52,6 +55,7 @@ def parse_report(package: Package) -> Report:
         prepare=_prepare(root, files),
         outputs=parse_outputs(root, files),
     )
+    return with_rollups(report)
 
 
 def _resolve_files(root: Element, files: Mapping[str, bytes]) -> None:
@@ -129,7 +133,10 @@ def _source(element: Element, files: Mapping[str, bytes]) -> Source:
     return ViewSource(name, view, sort_keys(element))
 
 
-def _query(element: Element, files: Mapping[str, bytes]) -> Query:
+def _query(element: Element, files: Mapping[str, bytes]) -> Query | DeclarativeQuery:
+    if is_declarative(element):
+        dated = element.getroottree().iterfind("source[@mainDate]")
+        return parse_query(element, {e.attrib["name"]: e.attrib["mainDate"].strip() for e in dated})
     return Query(element.attrib["name"], read_code(element, files, "SQL"))
 
 

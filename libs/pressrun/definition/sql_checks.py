@@ -11,6 +11,8 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from pressrun.definition.model import Code, Query, Report, SqlSource
 from pressrun.definition.problems import located, place, quoted, suggestion
+from pressrun.definition.query.checks import check_query
+from pressrun.definition.query.model import DeclarativeQuery
 from pressrun.definition.sql import bind, check_single_statement, parameter_names, tokenize
 from pressrun.runtime.errors import InvalidArgument
 
@@ -30,11 +32,42 @@ def check_sql(report: Report) -> None:
             _check_statement(f"Source {source.name}", source.sql, None, report)
     available = [source.name for source in report.sources]
     for query in report.queries:
-        _check_statement(f"Query {query.name}", query.sql, _QUERY_DIALECT, report)
-        for read in _tables_read(query.sql.text, report):
-            with located(place(query.sql.line + read.line - 1, query.sql.file)):
-                _check_read(query, read.table, available, report)
+        if isinstance(query, DeclarativeQuery):
+            check_query(query, report.parameters)
+            reads = [(each.dataset, place(each.line)) for each in query.inputs]
+        else:
+            sql = query.sql
+            _check_statement(f"Query {query.name}", sql, _QUERY_DIALECT, report)
+            found = _tables_read(sql.text, report)
+            reads = [(read.table, place(sql.line + read.line - 1, sql.file)) for read in found]
+        for table, where in reads:
+            with located(where):
+                _check_read(query, table, available, report)
+        if isinstance(query, Query):
+            _check_syntax(query)
         available.append(query.name)
+
+
+def _check_syntax(query: Query) -> None:
+    import duckdb  # Large, and needed only at publishing.
+
+    try:
+        with duckdb.connect(config={"enable_external_access": False}) as database:
+            database.extract_statements(_without_parameters(query.sql.text))
+    except duckdb.Error as error:
+        fact, _, rest = str(error).partition("\n\nLINE ")
+        line = query.sql.line + int(rest.partition(":")[0] or 1) - 1
+        raise InvalidArgument(
+            "BAD_SQL",
+            f"{place(line, query.sql.file)}: Query {query.name} is not valid in DuckDB's SQL: "
+            f"{fact.removeprefix('Parser Error: ').rstrip('.')}. Correct it.",
+        ) from None
+
+
+def _without_parameters(sql: str) -> str:
+    # A parameter may be named like a keyword, as :from is, so parsers are shown none.
+    unbound = dict.fromkeys(parameter_names(sql, _QUERY_DIALECT))
+    return bind(sql, _QUERY_DIALECT, unbound, lambda _: "(null)")
 
 
 def _check_statement(owner: str, sql: Code, dialect: str | None, report: Report) -> None:
@@ -57,7 +90,9 @@ def _first_mention(sql: Code, parameter: str) -> int:
     return sql.line + sql.text.count("\n", 0, mention.start() if mention else 0)
 
 
-def _check_read(query: Query, table: str, available: list[str], report: Report) -> None:
+def _check_read(
+    query: Query | DeclarativeQuery, table: str, available: list[str], report: Report
+) -> None:
     name = table.casefold()
     if name in (transform.dataset.casefold() for transform in report.transforms):
         raise InvalidArgument(
@@ -79,9 +114,7 @@ def _check_read(query: Query, table: str, available: list[str], report: Report) 
 
 
 def _tables_read(sql: str, report: Report) -> list[_Read]:
-    # A parameter may be named like a keyword, as :from is, so the parser is shown none.
-    unbound = dict.fromkeys(parameter_names(sql, _QUERY_DIALECT))
-    text = bind(sql, _QUERY_DIALECT, unbound, lambda _: "null")
+    text = _without_parameters(sql)
     tokens = tokenize(text, _QUERY_DIALECT)
     try:
         tree = Dialect.get_or_raise(_QUERY_DIALECT).parser().parse(tokens, text)[0]

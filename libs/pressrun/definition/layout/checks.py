@@ -5,6 +5,7 @@ from pressrun.definition.layout.images import ImageSettings, check_images
 from pressrun.definition.layout.places import at_line, bad_layout
 from pressrun.definition.model import Report
 from pressrun.definition.problems import suggestion
+from pressrun.definition.query.model import EXTRA_MARK
 from pressrun.tables.formats import check_format
 from pressrun.tables.templates import placeholders
 
@@ -38,7 +39,7 @@ def _check_names(part: model.Part, report: Report) -> None:
         return
     defined = [source.name for source in report.sources] + [query.name for query in report.queries]
     for name in datasets:
-        if name not in defined:
+        if name not in defined and EXTRA_MARK not in name:
             remedy = suggestion(name, defined, "Add a <source> or a <query> of that name.")
             raise bad_layout(part.line, f"The report has no dataset {name}. {remedy}")
 

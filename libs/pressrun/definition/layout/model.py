@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 
+from pressrun.definition.query.model import Rollup
 from pressrun.tables.templates import placeholders
 
 PAGE_SIZES = {
@@ -40,6 +41,8 @@ class Good(Enum):
 
 
 class Total(Enum):
+    AUTO = "auto"
+    """A measure's own formula, over the rows behind the cells."""
     SUM = "sum"
     AVERAGE = "average"
     MIN = "min"
@@ -184,6 +187,9 @@ class DataBlock(Part):
     dataset: str
     title: str = ""
     empty: str = "No rows."
+    rollups: tuple[Rollup, ...] = ()
+    """For a table, its total and each level of subtotals. For a chart, what it draws. For a pivot,
+    its cells, the totals of its rows and of its columns, and its grand total."""
 
     @property
     def templates(self) -> tuple[str, ...]:
@@ -242,6 +248,18 @@ class Chart(DataBlock):
     @property
     def templates(self) -> tuple[str, ...]:
         return (self.title, self.empty, *self.names)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pivot(DataBlock):
+    """In a PDF or on a sheet."""
+
+    rows: tuple[str, ...]
+    columns: tuple[str, ...]
+    values: tuple[str, ...]
+    format: str | None = None
+    column_format: str | None = None
+    total_label: str = "Total"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -321,6 +339,7 @@ Block = (
     | Details
     | Table
     | Chart
+    | Pivot
     | Image
     | Row
     | Section
@@ -360,6 +379,8 @@ class Layout(Container):
         names: list[str] = []
         for part in self.walk():
             names += part.reads
+            if isinstance(part, DataBlock):
+                names += [rollup.dataset for rollup in part.rollups]
             for template in part.templates:
                 names += [found.name for found in placeholders(template) if found.column]
         return tuple(dict.fromkeys(names))

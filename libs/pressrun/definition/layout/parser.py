@@ -12,6 +12,7 @@ from pressrun.definition.layout.images import from_uri, to_uri
 from pressrun.definition.layout.model import Align, Block, ChartKind, Layout, Span
 from pressrun.definition.layout.places import at_line, bad_layout
 from pressrun.definition.problems import suggestion
+from pressrun.tables.formats import check_format
 
 _SMALLEST_BODY = 50
 """Millimetres of width and of height that the margins must leave."""
@@ -94,6 +95,8 @@ def _block(element: Element, files: Mapping[str, bytes]) -> Block:
             return _table(element)
         case "chart":
             return _chart(element)
+        case "pivot":
+            return parse_pivot(element, _word(element, "dataset"))
         case "image":
             return _image(element, files)
         case "row":
@@ -208,6 +211,28 @@ def _chart(element: Element) -> model.Chart:
         height=_number(element, "height"),
         legend=_flag(element, "legend"),
         values=_flag(element, "values"),
+    )
+
+
+def parse_pivot(element: Element, dataset: str) -> model.Pivot:
+    line, rows, columns = _line(element), _list(element, "rows"), _list(element, "columns")
+    if len({*rows, *columns}) < len(rows) + len(columns):
+        raise bad_layout(line, "A group is named twice in rows and columns. Name each once.")
+    for attribute in ("format", "columnFormat"):
+        if pattern := element.get(attribute):
+            with at_line(line):
+                check_format(pattern)
+    return model.Pivot(
+        line=line,
+        dataset=dataset,
+        title=element.get("title", ""),
+        empty=element.get("empty", model.Pivot.empty),
+        rows=rows,
+        columns=columns,
+        values=_list(element, "values"),
+        format=element.get("format"),
+        column_format=element.get("columnFormat"),
+        total_label=element.get("totalLabel", model.Pivot.total_label),
     )
 
 

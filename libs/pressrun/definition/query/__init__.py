@@ -1,0 +1,1 @@
+"""The declarative `<query>`: its model, its formulas, and what publishing checks."""

@@ -1,0 +1,116 @@
+"""A `<query>` element with child elements that has passed the XSD, as a `DeclarativeQuery`."""
+
+from collections.abc import Mapping
+
+from pressrun.definition.document import Element
+from pressrun.definition.elements import flag, read_code
+from pressrun.definition.model import Code
+from pressrun.definition.problems import REPORT_FILE, problem, quoted
+from pressrun.definition.query import model
+from pressrun.definition.query.model import Operator
+
+_DECLARATIVE_ONLY = ("limit", "maxDatasetRows", "maxJoinedRows", "maxResultRows", "keepFirst")
+_LISTS = (Operator.IN, Operator.NOT_IN, Operator.BETWEEN)
+
+
+def is_declarative(element: Element) -> bool:
+    if len(element):
+        return True
+    for name in _DECLARATIVE_ONLY:
+        if name in element.attrib:
+            message = f"{name} has no effect on a query in SQL. Remove it."
+            raise problem(element.sourceline, "BAD_QUERY", message)
+    return False
+
+
+def parse_query(element: Element, main_dates: Mapping[str, str]) -> model.DeclarativeQuery:
+    """`main_dates` has the main date's column of each dataset that names one."""
+    text = "".join([element.text or "", *(child.tail or "" for child in element)]).strip()
+    if text or element.get("src"):
+        raise problem(
+            element.sourceline,
+            "BAD_QUERY",
+            f"The query has both SQL ({quoted(text or element.attrib['src'])}) and elements such "
+            f"as <{element[0].tag!s}>. Keep one of the two.",
+        )
+    starts = element.findall("from")
+    if len(starts) != 1:
+        message = 'A query needs exactly one <from dataset="..."/>. Add others with <join>.'
+        raise problem(element.sourceline, "BAD_QUERY", message)
+    return model.DeclarativeQuery(
+        name=element.attrib["name"],
+        first=_input(starts[0], main_dates),
+        joins=tuple(_join(each, main_dates) for each in element.findall("join")),
+        calculations=tuple(
+            model.Calculation(each.attrib["name"].strip(), read_code(each, {}, "formula"))
+            for each in element.findall("calculate")
+        ),
+        filters=tuple(map(_filter, element.findall("filter"))),
+        columns=tuple(_selection(each, element) for each in element.findall("column")),
+        groups=tuple(_selection(each, element) for each in element.findall("group")),
+        measures=tuple(
+            model.Measure(each.attrib["name"].strip(), read_code(each, {}, "formula"))
+            for each in element.findall("measure")
+        ),
+        sorts=tuple(
+            model.Sort(_field(each), each.get("direction") == "desc", each.sourceline)
+            for each in element.findall("sort")
+        ),
+        limit=_count(element, "limit"),
+        bounds=model.Bounds(
+            dataset_rows=_count(element, "maxDatasetRows"),
+            joined_rows=_count(element, "maxJoinedRows"),
+            result_rows=_count(element, "maxResultRows"),
+            keep_first=flag(element, "keepFirst"),
+        ),
+    )
+
+
+def _input(element: Element, main_dates: Mapping[str, str]) -> model.Input:
+    dataset = element.attrib["dataset"]
+    alias = element.get("as", dataset)
+    return model.Input(dataset, alias, main_dates.get(dataset), element.sourceline)
+
+
+def _join(element: Element, main_dates: Mapping[str, str]) -> model.Join:
+    on = Code(element.attrib["on"].strip(), REPORT_FILE, element.sourceline or 1)
+    return model.Join(_input(element, main_dates), model.JoinKind(element.get("kind", "inner")), on)
+
+
+def _filter(element: Element) -> model.Filter:
+    operator = Operator(element.attrib["op"])
+    operands: list[str | model.ParameterUse] = []
+    if (value := element.get("value")) is not None:
+        is_list = operator in _LISTS
+        operands += [item.strip() for item in value.split(",")] if is_list else [value]
+    operands += [child.text or "" for child in element]
+    if name := element.get("parameter"):
+        operands.append(model.ParameterUse(name))
+    if operator is not Operator.BETWEEN and {"to", "toParameter"} & set(element.attrib):
+        message = 'Only op="between" takes to and toParameter. Remove the attribute.'
+        raise problem(element.sourceline, "BAD_QUERY", message)
+    if (last := element.get("to")) is not None:
+        operands.append(last)
+    if name := element.get("toParameter"):
+        operands.append(model.ParameterUse(name))
+    ignore_case = flag(element, "ignoreCase")
+    return model.Filter(_field(element), operator, tuple(operands), ignore_case, element.sourceline)
+
+
+def _selection(element: Element, query: Element) -> model.Selection:
+    field, period = _field(element), element.get("by")
+    alias, _, column = field.partition(".")
+    aliases = [e.get("as", e.attrib["dataset"]).casefold() for e in query.iter("from", "join")]
+    name = element.get("name", column if column and alias.casefold() in aliases else field).strip()
+    return model.Selection(
+        name, field, model.Period(period) if period else None, element.sourceline
+    )
+
+
+def _field(element: Element) -> str:
+    field = element.attrib["field"].strip()
+    return field[1:-1] if field.startswith("[") and field.endswith("]") else field
+
+
+def _count(element: Element, attribute: str) -> int | None:
+    return int(element.attrib[attribute]) if attribute in element.attrib else None
