@@ -12,7 +12,7 @@ from pressrun.client import View
 from pressrun.definition.model import Csv
 from pressrun.runtime.whole_file import whole_file
 from pressrun.tables.csv import write_csv
-from pressrun_cli.output import counted, note, progress_bars
+from pressrun_cli.output import counted, note, progress_bar
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ class _Arriving:
 
 def save_view(view: View, path: Path) -> None:
     zone = ZoneInfo(view.get().time_zone or "UTC")
-    with progress_bars() as bars:
-        bar = bars.add_task(view.name, total=None)
+    with progress_bar(view.name) as show:
         rows = view.read()
-        bars.update(bar, total=rows.row_count)
 
         def batches() -> Iterator[pa.RecordBatch]:
+            done = 0
             for batch in rows.batches():
-                bars.advance(bar, batch.num_rows)
+                done += batch.num_rows
+                show(view.name, done, rows.row_count)
                 yield batch
 
         with whole_file(path) as file:

@@ -108,9 +108,10 @@ class RunCalls(ABC, Generic[OneRun, OneBatch, ManyRuns]):
         batch_id: str = "",
     ) -> ManyRuns:
         """Newest first, fetched a page at a time."""
+        wanted = RunState(state.upper()) if state else "UNSPECIFIED"
         request = pb.ListRunsRequest(
             report=report,
-            state=f"STATE_{RunState(state.upper())}" if state else None,
+            state=pb.Run.State.Value(f"STATE_{wanted}"),
             labels=labels,
             schedule=schedule,
             batch_id=batch_id,

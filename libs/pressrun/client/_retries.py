@@ -7,13 +7,14 @@ from pressrun.runtime.errors import DeadlineExceeded, PressrunError, Unavailable
 from pressrun.runtime.rpc.routing import Method
 
 _RETRY_DELAYS = (0.1, 0.3, 1.0)
+_HARMLESS_TWICE = ("Get", "List", "Read", "Download", "Export", "Cancel")
 LOOK_AGAIN_SECONDS = 0.5
 
 
 def retry_delays(method: Method, request: Any) -> tuple[float, ...]:
     """The pause before each further try. There are none if a repeat could do something twice."""
     keyed = getattr(request, "request_key", "") or method.name == "StartWorkflowStep"
-    return _RETRY_DELAYS if keyed or method.name.startswith(("Get", "List")) else ()
+    return _RETRY_DELAYS if keyed or method.name.startswith(_HARMLESS_TWICE) else ()
 
 
 class Deadline:
@@ -40,7 +41,7 @@ class Deadline:
 
 
 class Reconnection(Deadline):
-    """Lets a watch outlast a restart of its service. Other streams cannot be taken up again."""
+    """Lets a watch outlast a restart of its service. Other streams start again only if unbegun."""
 
     def __init__(
         self, method: Method, request: Any, timeout: float | None, outage_seconds: float
@@ -51,14 +52,18 @@ class Reconnection(Deadline):
         self._is_watch = method.name.startswith("Watch")
         self._outage_seconds = outage_seconds
         self._away_since: float | None = None
+        self._first_delays = list(retry_delays(method, request))
 
     def heard(self) -> None:
         self._away_since = None
+        self._first_delays.clear()
 
     def pause_after(self, error: PressrunError) -> float:
-        """How long to wait before watching again. Raises if the stream ends here."""
+        """How long to wait before calling again. Raises if the stream ends here."""
         if self._is_watch and isinstance(error, DeadlineExceeded):
             raise self.passed() from None
+        if self._first_delays and isinstance(error, Unavailable):
+            return self._first_delays.pop(0)
         if not (self._is_watch and isinstance(error, Unavailable)):
             raise error
         self._away_since = self._away_since or time.monotonic()

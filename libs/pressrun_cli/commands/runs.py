@@ -1,95 +1,294 @@
-"""`run`."""
+"""`run` and `runs`."""
 
-from collections import defaultdict
+from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pressrun_cli.output import AsJson, note, print_json, progress_bars
+from pressrun.runtime.errors import FailedPrecondition, NotFound
+from pressrun_cli.calls import Service, client
+from pressrun_cli.commands.options import (
+    DEFAULT_LIMIT,
+    AsJson,
+    Key,
+    Labels,
+    Limit,
+    NoWait,
+    Out,
+    Parameters,
+    Yes,
+    ask_first,
+    labels_from,
+    name_of,
+    parameters_from,
+)
+from pressrun_cli.commands.standard import group
+from pressrun_cli.display import Columns, field_text, show, show_list
+from pressrun_cli.following import elapsed, finish_run, follow_batch, follow_run
+from pressrun_cli.output import confirm_done, counted, note, print_json, say
 
 if TYPE_CHECKING:
-    from pressrun.client import Run
+    from pressrun.client import Batch
 
-ParameterOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--parameter", "-p", metavar="NAME=VALUE", help="Repeat a name for a list parameter."
-    ),
-]
-LabelOption = Annotated[
-    list[str] | None, typer.Option("--label", "-l", metavar="NAME=VALUE", help="May be repeated.")
-]
-OutOption = Annotated[Path, typer.Option(metavar="DIR", help="Where to save the outputs.")]
+REPORTS = Service("catalog", "Report")
+RUNS = Service("renderer", "Run")
+
+app = group("Runs of reports, and their outputs.")
+
+RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    CAPTURING = "capturing"
+    RENDERING = "rendering"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+_COLUMNS: Columns = {
+    "id": "id",
+    "report": lambda run: f"{run.report}@{run.version}" if run.version else run.report,
+    "state": "state",
+    "principal": "principal",
+    "created": "create_time",
+    "took": elapsed,
+    "failure": "failure.reason",
+}
+_BATCH_COLUMNS: Columns = {
+    "id": "id",
+    "state": "state",
+    "parameters": "parameters",
+    "result": lambda run: field_text(run, "failure") or run.link,
+}
 
 
 def run(
     report: Annotated[
-        str, typer.Argument(help="A name, NAME@VERSION, or a report folder to run without saving.")
+        str, name_of(REPORTS, "REPORT", "A name, NAME@VERSION, or a folder to run without saving.")
     ],
-    parameter: ParameterOption = None,
-    key: Annotated[
-        str | None, typer.Option(help="The same key and request give the same run.")
-    ] = None,
-    label: LabelOption = None,
-    out: OutOption = Path(),
-    no_wait: Annotated[
-        bool, typer.Option("--no-wait", help="Print the run's id, and return at once.")
-    ] = False,
+    parameter: Parameters = None,
+    key: Key = None,
+    label: Labels = None,
+    out: Out = Path(),
+    no_wait: NoWait = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a report, wait for it, and save its outputs."""
-    from pressrun.client import Client, NotFound
+    """Run a report, and save its outputs.
 
-    parameters, labels = pairs(parameter, "--parameter"), single_pairs(label, "--label")
-    with Client() as client:
-        try:
-            started = client.start(_name_or_folder(report), parameters, key=key, labels=labels)
-        except NotFound as error:
-            if error.reason != "REPORT_NOT_FOUND" or not Path(report, "report.xml").exists():
-                raise
-            started = client.start(Path(report), parameters, key=key, labels=labels)
-        if not no_wait:
-            wait_and_save(started, out, as_json)
-        elif as_json:
-            print_json(started.message)
-        else:
-            print(started.id)
+    It prints the path of each file, or with --no-wait the run's id.
+
+    Example: pressrun run sales -p from=2027-01-01 --out out/
+    """
+    parameters, labels = parameters_from(parameter), labels_from(label)
+    started = by_name_or_folder(
+        report, lambda which: client().start(which, parameters, key=key, labels=labels)
+    )
+    finish_run(started, out, no_wait, as_json)
 
 
-def wait_and_save(started: "Run", out: Path, as_json: bool) -> None:
-    ended = started
-    with progress_bars() as bars:
-        bar = bars.add_task("", total=None)
-        for ended in started.watch():
-            bars.update(bar, description=f"{ended.message.report}: {ended.state.lower()}")
-    if as_json:
-        print_json(ended.message)
-    for path in ended.download(out):
-        (note if as_json else print)(str(path))
-
-
-def pairs(texts: list[str] | None, option: str) -> dict[str, list[str]]:
-    values = defaultdict(list)
-    for text in texts or ():
-        name, equals, value = text.partition("=")
-        if not (name and equals):
-            raise typer.BadParameter(f"{text!r} is not NAME=VALUE.", param_hint=option)
-        values[name].append(value)
-    return dict(values)
-
-
-def single_pairs(texts: list[str] | None, option: str) -> dict[str, str]:
-    values = pairs(texts, option)
-    for name, given in values.items():
-        if len(given) > 1:
-            raise typer.BadParameter(f"{name} is given more than once.", param_hint=option)
-    return {name: given[0] for name, given in values.items()}
-
-
-def _name_or_folder(report: str) -> str | Path:
-    """A bare word is a published report first, and a folder only if there is no such report."""
+def by_name_or_folder(report: str, use: Callable[[str | Path], Any]) -> Any:
+    """A bare word is a report on the server first, and a folder only if there is no such report."""
     path = Path(report)
     if path.name == "report.xml":
-        return path.parent
-    return path if "/" in report or report in (".", "..") else report
+        return use(path.parent)
+    if "/" in report or report in (".", ".."):
+        return use(path)
+    has_folder = (path / "report.xml").exists()
+    try:
+        result = use(report)
+    except NotFound as error:
+        if error.reason == "REPORT_NOT_FOUND" and has_folder:
+            return use(path)
+        raise
+    if has_folder:
+        note(f"This is the server's {report}. For the folder, write ./{report}")
+    return result
+
+
+@app.command("list")
+def list_runs(
+    report: Annotated[str, typer.Option(metavar="NAME", help="Only this report's.")] = "",
+    state: Annotated[
+        State | None, typer.Option(case_sensitive=False, help="Only those in this state.")
+    ] = None,
+    label: Labels = None,
+    schedule: Annotated[str, typer.Option(metavar="NAME", help="Only this schedule's.")] = "",
+    batch: Annotated[str, typer.Option(metavar="ID", help="Only this batch's.")] = "",
+    limit: Limit = DEFAULT_LIMIT,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    labels = labels_from(label)
+    runs = client().list_runs(
+        report=report, state=state, labels=labels, schedule=schedule, batch_id=batch
+    )
+    show_list((each.message for each in runs), _COLUMNS, as_json, limit)
+
+
+@app.command()
+def get(run_id: RunId, as_json: AsJson = False) -> None:
+    """Show a run and its outputs."""
+    show(client().get_run(run_id).message, as_json)
+
+
+@app.command()
+def watch(run_id: RunId, as_json: AsJson = False) -> None:
+    """Wait for a run to end. Exits with 1 unless it succeeds."""
+    ended = follow_run(client().get_run(run_id))
+    show(ended.message, as_json)
+    ended.raise_if_failed()
+
+
+@app.command()
+def download(
+    run_id: RunId,
+    output: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[.FORMAT]", help="Only this output. May be repeated."),
+    ] = None,
+    out: Out = Path(),
+) -> None:
+    """Save a run's outputs. Nothing is rendered again."""
+    found = client().get_run(run_id)
+    if output:
+        chosen = [found.output(*text.rsplit(".", 1)) for text in output]
+        paths = [each.save(out / each.filename) for each in chosen]
+    else:
+        paths = found.download(out)
+    say("\n".join(map(str, paths)))
+
+
+@app.command()
+def retry(
+    run_id: RunId,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also save the outputs here.")
+    ] = None,
+    no_wait: NoWait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a failed or cancelled run again, and wait.
+
+    If it had captured its data, it renders that same data.
+    """
+    started = client().get_run(run_id).retry()
+    if out or no_wait:
+        finish_run(started, out or Path(), no_wait, as_json)
+        return
+    ended = follow_run(started)
+    confirm_done(ended.message, f"Run {ended.id}: {ended.state.lower()}", as_json)
+    ended.raise_if_failed()
+
+
+@app.command()
+def cancel(run_id: RunId, as_json: AsJson = False) -> None:
+    """Stop a run."""
+    cancelled = client().get_run(run_id).cancel()
+    confirm_done(cancelled.message, f"Run {run_id}: {cancelled.state.lower()}", as_json)
+
+
+@app.command()
+def delete(run_id: RunId, yes: Yes = False) -> None:
+    """Delete a run that has ended, with its outputs."""
+    ask_first(f"Delete run {run_id} and its outputs?", yes)
+    RUNS.call("DeleteRun", id=run_id)
+    say(f"Run {run_id}: deleted")
+
+
+@app.command()
+def batch(
+    report_or_id: Annotated[
+        str, name_of(REPORTS, "REPORT|ID", "A report, NAME@VERSION, or a batch's id.")
+    ],
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="FILE", help="Each run's parameters: CSV, YAML or JSON."),
+    ] = None,
+    key: Key = None,
+    label: Labels = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the outputs in DIR/1, DIR/2, ...")
+    ] = None,
+    no_wait: NoWait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start a batch of runs and wait, or show one.
+
+    `batch REPORT FILE` starts a run for each row of a CSV file whose first row names the
+    parameters, or for each item of a YAML or JSON list. It exits with 1 unless all succeed.
+
+    `batch ID` shows how a batch stands.
+    """
+    if file is None:
+        _show_batch(client().get_batch(report_or_id), out, as_json)
+        return
+    from pressrun_cli.parameter_sets import read_parameter_sets
+
+    labels, sets = labels_from(label), read_parameter_sets(file)
+    started = client().start_batch(report_or_id, sets, key=key, labels=labels)
+    if no_wait:
+        confirm_done(started.message, started.id, as_json)
+        return
+    ended = follow_batch(started)
+    _show_batch(ended, out, as_json)
+    if missing := ended.message.size - ended.message.succeeded_count:
+        raise FailedPrecondition(
+            "BATCH_INCOMPLETE",
+            f"{counted(missing, 'run')} did not succeed. `pressrun runs retry ID` retries one.",
+        )
+
+
+@app.command()
+def step(
+    report: Annotated[str, name_of(REPORTS, "REPORT", "A name, or NAME@VERSION.")],
+    execution: Annotated[str, typer.Option(help="The workflow's execution.")],
+    step: Annotated[str, typer.Option(help="The step within it.")],
+    occurrence_key: Annotated[str, typer.Option(help="Tells apart the turns of a loop.")] = "",
+    bot: Annotated[str, typer.Option(help="The workflow's bot. Default: the caller.")] = "",
+    parameter: Parameters = None,
+    label: Labels = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a workflow's step, and print its run's id and state.
+
+    Repeating the step gives the same run.
+    """
+    parameters, labels = parameters_from(parameter), labels_from(label)
+    started = client().start_workflow_step(
+        report,
+        parameters,
+        execution=execution,
+        step=step,
+        occurrence_key=occurrence_key,
+        bot=bot,
+        labels=labels,
+    )
+    confirm_done(started.message, f"{started.id} {started.state.lower()}", as_json)
+
+
+def _show_batch(shown: "Batch", out: Path | None, as_json: bool) -> None:
+    facts = shown.message
+    if as_json:
+        print_json(facts)
+    else:
+        say(
+            f"Batch {facts.id} of {facts.report}@{facts.version}: "
+            f"{facts.succeeded_count} of {facts.size} succeeded, {facts.failed_count} failed, "
+            f"{facts.cancelled_count} cancelled, {facts.unfinished_count} to go"
+        )
+        show_list(facts.runs, _BATCH_COLUMNS, as_json=False)
+    if out is None:
+        return
+    if len(shown.runs) < facts.size:
+        raise FailedPrecondition(
+            "BATCH_NOT_LISTED",
+            f"Only {len(shown.runs):,} of its {facts.size:,} runs are listed, so they cannot be "
+            f"numbered. Download those of `pressrun runs list --batch {facts.id}` one by one.",
+        )
+    for number, each in enumerate(shown.runs, start=1):
+        if each.outputs:
+            note("\n".join(map(str, each.download(out / str(number)))))

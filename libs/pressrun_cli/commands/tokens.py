@@ -1,29 +1,68 @@
 """`tokens`."""
 
-from typing import Annotated
+import time
+from typing import Annotated, Any
 
 import typer
 
-app = typer.Typer(help="Tokens, which authenticate principals.", no_args_is_help=True)
+from pressrun_cli.calls import Service
+from pressrun_cli.commands.options import AsJson, name_of
+from pressrun_cli.commands.standard import group
+from pressrun_cli.display import Columns, show_list
+from pressrun_cli.output import confirm_done
+from pressrun_cli.resources.kinds import PRINCIPALS
+
+TOKENS = Service("catalog", "Token")
+
+app = group("Tokens, which authenticate principals.")
+
+Whose = Annotated[str, name_of(PRINCIPALS, "PRINCIPAL", "Default: you.")]
+
+_DAY_SECONDS = 24 * 60 * 60
+
+
+def _state(token: Any) -> str:
+    if token.HasField("revoke_time"):
+        return "revoked"
+    expired = token.HasField("expire_time") and token.expire_time.seconds < time.time()
+    return "expired" if expired else "active"
+
+
+_COLUMNS: Columns = {
+    "id": "id",
+    "state": _state,
+    "created": "create_time",
+    "expires": "expire_time",
+    "description": "description",
+}
 
 
 @app.command()
 def create(
-    principal: str,
+    principal: Whose = "",
     days: Annotated[
         int | None, typer.Option(min=1, max=36500, help="How long it lasts. Default: 90.")
     ] = None,
     description: Annotated[str, typer.Option(help="What it is for.")] = "",
+    as_json: AsJson = False,
 ) -> None:
-    """Print a new token for a principal. It is not shown again."""
-    from datetime import timedelta
+    """Print a new token. It is not shown again."""
+    ttl = {"seconds": days * _DAY_SECONDS} if days else None
+    made = TOKENS.call("CreateToken", principal=principal, description=description, ttl=ttl)
+    confirm_done(made, made.secret, as_json)
 
-    from pressrun.api.catalog.v1.token_pb2 import CreateTokenRequest
-    from pressrun.api.catalog.v1.token_pb2_grpc import TokenServiceStub
-    from pressrun.client import Client
 
-    request = CreateTokenRequest(principal=principal, description=description)
-    if days:
-        request.ttl.FromTimedelta(timedelta(days=days))
-    with Client() as client:
-        print(TokenServiceStub(client.channel).CreateToken(request).secret)
+@app.command("list")
+def list_tokens(principal: Whose = "", as_json: AsJson = False) -> None:
+    """List a principal's tokens, newest first."""
+    show_list(TOKENS.all(principal=principal), _COLUMNS, as_json)
+
+
+@app.command()
+def revoke(
+    token_id: Annotated[str, typer.Argument(metavar="ID", help="As `tokens list` shows it.")],
+    as_json: AsJson = False,
+) -> None:
+    """Stop a token from working."""
+    revoked = TOKENS.call("RevokeToken", id=token_id)
+    confirm_done(revoked, f"Token {revoked.id} of {revoked.principal}: revoked", as_json)

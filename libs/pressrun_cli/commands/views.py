@@ -1,42 +1,173 @@
 """`views`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from pressrun_cli.output import AsJson
+from pressrun.runtime.errors import FailedPrecondition, PressrunError
+from pressrun_cli.calls import client
+from pressrun_cli.commands.options import DEFAULT_LIMIT, AsJson, Limit, NoWait, name_of
+from pressrun_cli.commands.standard import add_delete, add_get, add_list, add_verb, group
+from pressrun_cli.display import Columns, field_text, show_list
+from pressrun_cli.following import REFRESHES, elapsed, follow_refresh, refresh_summary
+from pressrun_cli.output import confirm_done, counted, note, print_json, say
+from pressrun_cli.resources.kinds import VIEWS
 
-app = typer.Typer(help="Views: named queries and their stored results.", no_args_is_help=True)
+app = group("Views: named queries and their stored results.")
+
+Name = Annotated[str, name_of(VIEWS)]
+
+_COLUMNS: Columns = {
+    "name": "name",
+    "state": "state",
+    "connection": "connection",
+    "interval": "interval",
+    "rows": lambda view: f"{view.row_count:,}" if view.HasField("last_refresh_time") else "",
+    "refreshed": "last_refresh_time",
+    "error": "last_error",
+}
+_HISTORY_COLUMNS: Columns = {
+    "created": "create_time",
+    "state": "state",
+    "trigger": "trigger",
+    "method": "plan.method",
+    "read": lambda refresh: f"{refresh.read_row_count:,}",
+    "took": elapsed,
+    "why": lambda refresh: refresh.failure.message or refresh.plan.reason,
+}
+
+add_list(app, VIEWS, _COLUMNS)
+add_get(app, VIEWS)
 
 
 @app.command()
 def refresh(
-    names: Annotated[list[str], typer.Argument(metavar="NAME...")],
+    names: Annotated[list[str], name_of(VIEWS, "NAME", "One view or more.")],
     full: Annotated[
         bool, typer.Option("--full", help="Read every row, whatever the mode and the cooldown.")
     ] = False,
+    no_wait: NoWait = False,
     as_json: AsJson = False,
 ) -> None:
-    """Refresh views, and wait for them."""
-    from pressrun.client import Client
-    from pressrun_cli.refreshing import refresh_views
+    """Refresh views, and wait for them.
 
-    with Client() as client:
-        if not refresh_views(client, names, full, as_json):
-            raise typer.Exit(1)
+    With --json it prints the refresh, or for several names a list of them.
+    """
+    results = REFRESHES.call("RefreshViews", names=names, full=full).results
+    refreshes = []
+    for result in results:
+        latest = result.refresh if no_wait else follow_refresh(result.refresh)
+        refreshes.append(latest)
+        if as_json:
+            continue
+        if result.outcome == result.OUTCOME_REFRESHED_RECENTLY:
+            rows = counted(latest.row_count, "row")
+            say(f"{latest.view}: {rows}, refreshed recently (--full refreshes it anyway)")
+        elif no_wait:
+            say(f"{latest.view}: {field_text(result, 'outcome')}")
+        elif latest.state == latest.STATE_SUCCEEDED:
+            say(refresh_summary(latest))
+    if as_json:
+        print_json(refreshes[0] if len(names) == 1 else refreshes)
+    if not no_wait:
+        _exit_unless_all_succeeded(refreshes)
 
 
 @app.command()
 def read(
-    name: str,
+    name: Name,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .parquet or .csv.")],
 ) -> None:
     """Save a view's rows in a file."""
     if out.suffix.lower() not in (".parquet", ".csv"):
         raise typer.BadParameter("The name must end in .parquet or .csv.", param_hint="--out")
-    from pressrun.client import Client
     from pressrun_cli.saving import save_view
 
-    with Client() as client:
-        save_view(client.view(name), out)
+    save_view(client().view(name), out)
+
+
+@app.command()
+def history(name: Name, limit: Limit = DEFAULT_LIMIT, as_json: AsJson = False) -> None:
+    """List a view's refreshes, newest first."""
+    show_list(REFRESHES.items("ListRefreshes", view=name), _HISTORY_COLUMNS, as_json, limit)
+
+
+@app.command()
+def watch(name: Name, as_json: AsJson = False) -> None:
+    """Wait for a view's refresh, or show how its last one ended."""
+    latest = next(REFRESHES.items("ListRefreshes", view=name, page_size=1), None)
+    if latest is None:
+        raise FailedPrecondition("NO_REFRESH", f"View {name} has never been refreshed.")
+    ended = follow_refresh(latest)
+    if as_json or ended.state == ended.STATE_SUCCEEDED:
+        confirm_done(ended, refresh_summary(ended), as_json)
+    _exit_unless_all_succeeded([ended])
+
+
+@app.command()
+def cancel(name: Name, as_json: AsJson = False) -> None:
+    """Stop a view's refresh. The old rows stay."""
+    refresh_id = VIEWS.get(name).refresh_id
+    if not refresh_id:
+        raise FailedPrecondition("NO_REFRESH", f"View {name} is not being refreshed.")
+    ended = REFRESHES.call("CancelRefresh", id=refresh_id)
+    confirm_done(ended, f"View {name}: refresh {field_text(ended, 'state')}", as_json)
+
+
+@app.command()
+def watermark(
+    name: Name,
+    time: Annotated[
+        str | None,
+        typer.Option("--set", metavar="TIME", help="The next refresh reads from this time."),
+    ] = None,
+    clear: Annotated[
+        bool, typer.Option("--clear", help="The next refresh reads every row.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show, set or clear how far a partial view has read."""
+    if clear and time is not None:
+        raise typer.BadParameter("Give --set or --clear, not both.")
+    if time is not None:
+        mark = VIEWS.call("SetWatermark", name=name, time=time)
+    else:
+        mark = VIEWS.call("ClearWatermark" if clear else "GetWatermark", name=name)
+    if mark.time or as_json:
+        confirm_done(mark, mark.time, as_json)
+    else:
+        note(f"View {name} has no watermark. Its next refresh reads every row.")
+
+
+@app.command()
+def timed_refreshes(
+    suspend: Annotated[
+        bool | None,
+        typer.Option("--suspend/--resume", help="Requests and schedules refresh views anyway."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show, suspend or resume the account's timed refreshes."""
+    verb = {None: "Get", True: "Suspend", False: "Resume"}[suspend]
+    timed = REFRESHES.call(f"{verb}TimedRefreshes")
+    confirm_done(timed, f"Timed refreshes: {'suspended' if timed.suspended else 'on'}", as_json)
+
+
+add_verb(app, VIEWS, "archive", "Stop a view's refreshes. Its rows can still be read.")
+add_verb(app, VIEWS, "restore", "Bring back an archived view.")
+add_delete(app, VIEWS, "Delete a view and its stored result.")
+
+
+def _exit_unless_all_succeeded(ended: Sequence[Any]) -> None:
+    from pressrun.client._views import succeeded
+
+    status = 0
+    for each in ended:
+        try:
+            succeeded(each)
+        except PressrunError as error:
+            note(f"error: {error.message}")
+            status = 1
+    raise typer.Exit(status)

@@ -1,16 +1,17 @@
-"""Makes the server's resources match a project's files."""
+"""Makes the server's resources match a project's files, or says what that would change."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import grpc
-from google.protobuf.field_mask_pb2 import FieldMask
 
 from pressrun.api.catalog.v1 import report_pb2 as pb
 from pressrun.api.catalog.v1.report_pb2_grpc import ReportServiceStub
 from pressrun.definition.package import Package
-from pressrun.definition.parser import parse_report
 from pressrun.runtime.errors import (
     InvalidArgument,
     NotFound,
@@ -19,9 +20,11 @@ from pressrun.runtime.errors import (
     Unauthenticated,
     Unavailable,
 )
+from pressrun_cli.calls import Service
 from pressrun_cli.output import note
+from pressrun_cli.resources.changes import changed_fields
 from pressrun_cli.resources.files import Project, Resource
-from pressrun_cli.resources.kinds import KINDS, SCHEDULE
+from pressrun_cli.resources.kinds import KINDS, SCHEDULES
 
 
 @dataclass(frozen=True)
@@ -29,95 +32,157 @@ class Applier:
     channel: grpc.Channel
     say: Callable[[str], None]
     move_schedules: bool = False
+    dry_run: bool = False
+    _unsaved: set[tuple[str, str]] = field(default_factory=set)
+    """The kind and name of each resource that a dry run would have changed by now."""
 
     def apply(self, project: Project) -> None:
-        _check_reports(project)
+        self._check_reports(project)
         ordered = sorted(project.resources, key=lambda resource: KINDS.index(resource.kind))
-        schedules = [resource for resource in ordered if resource.kind is SCHEDULE]
+        schedules = [resource for resource in ordered if resource.kind is SCHEDULES]
         for resource in ordered:
-            if resource.kind is not SCHEDULE:
+            if resource.kind is not SCHEDULES:
                 self._apply_resource(resource)
         reports = [self._apply_report(*report) for report in project.reports.items()]
         newest = {report.name: report.latest_version for report in reports}
         pinned = {schedule.message.name for schedule in schedules if schedule.message.version}
         for schedule in schedules:
-            if self.move_schedules and not schedule.message.version:
-                # In one update, as its parameters may fit only the new version.
-                schedule.message.version = newest.get(schedule.message.report, 0)
-            self._apply_resource(schedule)
-        for report in reports:
-            self._mind_schedules(report, pinned)
+            self._apply_schedule(schedule, newest)
+        described = {schedule.message.name for schedule in schedules}
+        for report, version in newest.items():
+            for left in self._schedules_before(report, version):
+                self._mind_schedule(left, version, left.name in pinned, left.name in described)
+
+    def _check_reports(self, project: Project) -> None:
+        """Before anything is saved, so that a mistake in a report changes nothing."""
+        folders: dict[str, Path] = {}
+        for folder, package in project.reports.items():
+            name = self._send_report(folder, package, validate_only=True).report.name
+            if folders.setdefault(name, folder) != folder:
+                raise InvalidArgument(
+                    "REPORT_REPEATED",
+                    f"{folders[name]} and {folder} both hold a report named {name}. Rename one.",
+                )
 
     def _apply_resource(self, resource: Resource) -> None:
-        kind, name = resource.kind, resource.message.name
-        try:
+        service, name = self._reach(resource.kind), resource.message.name
+        label = f"{service.name} {name}"
+        with _placed(f"{resource.place}: {label}"):
+            before = _find(service, name)
+            outcome = self._tense("created" if before is None else "updated")
             try:
-                before = kind.get(self.channel, name).update_time
-            except NotFound:
-                before = None
-            saved = kind.update(self.channel, resource.message, allow_missing=True)
-        except PressrunError as error:
-            raise _placed(error, f"{resource.place}: {kind.name} {name}") from None
-        changed = "unchanged" if before == saved.update_time else "updated"
-        self.say(f"{kind.name} {name}: {'created' if before is None else changed}")
-        for warning in getattr(saved, "warnings", ()):
-            note(f"warning: {kind.name} {name}: {warning}")
+                after = service.update(
+                    resource.message, allow_missing=True, validate_only=self.dry_run
+                )
+            except PressrunError as error:
+                awaited = self._awaited(error)
+                self._changed(service.name, name, f"{outcome} (not fully checked: needs {awaited})")
+                return
+        if before is not None and before.update_time == after.update_time:
+            self.say(f"{label}: unchanged")
+        else:
+            self._changed(service.name, name, outcome)
+            if before is not None and self.dry_run:
+                for line in changed_fields(before, after):
+                    self.say(f"  {line}")
+        for warning in getattr(after, "warnings", ()):
+            note(f"warning: {label}: {warning}")
+
+    def _awaited(self, error: PressrunError) -> str:
+        """What the server missed only because a dry run has not saved it. Else raises `error`."""
+        is_malformed = isinstance(error, InvalidArgument) and error.reason != "UNKNOWN_ROLE"
+        if not (is_malformed or isinstance(error, Unavailable | Unauthenticated)):
+            words = re.findall(r"[\w@.+-]*\w", error.message)
+            for kind, name in sorted(self._unsaved):
+                # A missing permission is reported without the role that would grant it.
+                if name in words or (kind == "Role" and error.reason == "PERMISSION_MISSING"):
+                    return name
+        raise error
 
     def _apply_report(self, folder: Path, package: Package) -> pb.Report:
-        try:
-            applied = ReportServiceStub(self.channel).ApplyReport(
-                pb.ApplyReportRequest(package=package.to_zip())
-            )
-        except PressrunError as error:
-            raise _placed(error, str(folder)) from None
-        report, same = applied.report, applied.outcome == applied.OUTCOME_UNCHANGED
-        outcome = "unchanged, at" if same else "published"
-        self.say(f"Report {report.name}: {outcome} version {report.latest_version}")
+        applied = self._send_report(folder, package, self.dry_run)
+        name, version = applied.report.name, applied.report.latest_version
+        if applied.outcome == applied.OUTCOME_UNCHANGED:
+            self.say(f"Report {name}: unchanged, at version {version}")
+        else:
+            self._changed("Report", name, f"{self._tense('published')} as version {version}")
         if applied.replaced_draft:
-            note(f"warning: Report {report.name}: its draft's unpublished changes were replaced.")
-        return report
+            note(f"warning: Report {name}: unpublished changes {self._tense('dropped')}.")
+        return applied.report
 
-    def _mind_schedules(self, report: pb.Report, pinned: set[str]) -> None:
+    def _send_report(
+        self, folder: Path, package: Package, validate_only: bool
+    ) -> pb.ApplyReportResponse:
+        request = pb.ApplyReportRequest(package=package.to_zip(), validate_only=validate_only)
+        with _placed(str(folder)):
+            return ReportServiceStub(self.channel).ApplyReport(request)
+
+    def _apply_schedule(self, resource: Resource, newest: dict[str, int]) -> None:
+        """Also adds its report to `newest`, if the project does not hold that."""
+        schedule = resource.message
+        if schedule.report and schedule.report not in newest:
+            with _placed(f"{resource.place}: Schedule {schedule.name}"):
+                report = self._reach(Service("catalog", "Report")).get(schedule.report)
+            newest[report.name] = report.latest_version
+        if self.move_schedules and not schedule.version:
+            # In one update, as its parameters may fit only the new version.
+            schedule.version = newest.get(schedule.report, 0)
+        elif self.dry_run and not schedule.version:
+            before = _find(self._reach(SCHEDULES), schedule.name)
+            if before is None or before.report != schedule.report:
+                # It would get the version that this dry run has not published.
+                schedule.version = newest.get(schedule.report, 0)
+        self._apply_resource(resource)
+
+    def _schedules_before(self, report: str, version: int) -> list[Any]:
+        schedules = self._reach(SCHEDULES).all(report=report)
         try:
-            schedules = list(SCHEDULE.list(self.channel, report=report.name))
+            return [schedule for schedule in schedules if schedule.version < version]
         except PermissionDenied:
             if self.move_schedules:
                 raise
-            return
-        newest = report.latest_version
-        for schedule in schedules:
-            if schedule.version >= newest:
-                continue
-            left = f"Schedule {schedule.name}: still on version {schedule.version} of {report.name}"
-            if schedule.name in pinned:
+            return []
+
+    def _mind_schedule(self, schedule: Any, newest: int, pinned: bool, described: bool) -> None:
+        label = f"Schedule {schedule.name}"
+        left = f"{label}: left on version {schedule.version} of {schedule.report}"
+        if pinned:
+            # A dry run has not saved the version that the file gives.
+            if ("Schedule", schedule.name) not in self._unsaved:
                 self.say(f"{left}, as its file says")
-            elif not self.move_schedules:
-                self.say(f"{left}; --move-schedules moves it to {newest}")
-            else:
-                schedule.version = newest
-                try:
-                    SCHEDULE.update(
-                        self.channel, schedule, update_mask=FieldMask(paths=["version"])
-                    )
-                except PressrunError as error:
-                    raise _placed(error, f"Schedule {schedule.name}") from None
-                self.say(f"Schedule {schedule.name}: moved to version {newest}")
+        elif not self.move_schedules:
+            self.say(f"{left}; --move-schedules moves it to {newest}")
+        elif not described:
+            if not self.dry_run:
+                with _placed(label):
+                    self._reach(SCHEDULES).change(schedule.name, version=newest)
+            self.say(f"{label}: {self._tense('moved')} to version {newest}")
+
+    def _changed(self, kind: str, name: str, outcome: str) -> None:
+        self.say(f"{kind} {name}: {outcome}")
+        if self.dry_run:
+            self._unsaved.add((kind, name))
+
+    def _tense(self, done: str) -> str:
+        return f"would be {done}" if self.dry_run else done
+
+    def _reach(self, service: Service) -> Service:
+        return replace(service, channel=self.channel)
 
 
-def _check_reports(project: Project) -> None:
-    folders: dict[str, Path] = {}
-    for folder, package in project.reports.items():
-        try:
-            name = parse_report(package).name
-        except PressrunError as error:
-            raise error.within(str(folder)) from None
-        if folders.setdefault(name, folder) != folder:
-            raise InvalidArgument(
-                "REPORT_REPEATED",
-                f"{folders[name]} and {folder} both hold a report named {name}. Rename one.",
-            )
+def _find(service: Service, name: str) -> Any:
+    try:
+        return service.get(name)
+    except NotFound:
+        return None
 
 
-def _placed(error: PressrunError, place: str) -> PressrunError:
+@contextmanager
+def _placed(place: str) -> Iterator[None]:
     """A server that is away, or a bad token, is not the file's fault."""
-    return error if isinstance(error, Unavailable | Unauthenticated) else error.within(place)
+    try:
+        yield
+    except (Unavailable, Unauthenticated):
+        raise
+    except PressrunError as error:
+        raise error.within(place) from None

@@ -36,7 +36,7 @@ def entries(node: yaml.Node, what: str) -> dict[str, tuple[yaml.Node, yaml.Node]
     own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
     for key, value in node.value:
         if key.tag == "tag:yaml.org,2002:merge" and value is not node:
-            for other in _items(value):
+            for other in items(value):
                 merged = entries(other, "What `<<` merges") | merged
         elif (name := text(key, "A key")) in own:
             raise problem(key, f"`{name}` is given twice. Remove one, or start anew with `---`.")
@@ -67,12 +67,17 @@ def choices(wrong: str, known: Iterable[str]) -> str:
     return f"Did you mean `{near[0]}`?" if near else f"Use one of: {', '.join(names)}."
 
 
-def fill(message: Any, pairs: Iterable[tuple[yaml.Node, yaml.Node]]) -> None:
-    fields = {
+def settable(message: Any) -> dict[str, FieldDescriptor]:
+    """The fields that are keys in YAML."""
+    return {
         field.name: field
         for field in message.DESCRIPTOR.fields
         if not field.GetOptions().Extensions[options_pb2.output_only]
     }
+
+
+def fill(message: Any, pairs: Iterable[tuple[yaml.Node, yaml.Node]]) -> None:
+    fields = settable(message)
     for key, value in pairs:
         if key.value not in fields:
             unknown = f"{message.DESCRIPTOR.name} has no key `{key.value}`."
@@ -85,7 +90,7 @@ def _set(message: Any, field: FieldDescriptor, node: yaml.Node) -> None:
     held, what = getattr(message, field.name), f"`{field.name}`"
     if field.message_type is None:
         if field.is_repeated:
-            held.extend(_scalar(field, item) for item in _items(node))
+            held.extend(_scalar(field, item) for item in items(node))
         else:
             setattr(message, field.name, _scalar(field, node))
     elif field.message_type.GetOptions().map_entry:
@@ -98,7 +103,7 @@ def _set(message: Any, field: FieldDescriptor, node: yaml.Node) -> None:
             else:
                 _set_message(held[name], value, f"`{name}`")
     elif field.is_repeated:
-        for item in _items(node):
+        for item in items(node):
             _set_message(held.add(), item, f"Each of {what}")
     else:
         _set_message(held, node, what)
@@ -107,12 +112,12 @@ def _set(message: Any, field: FieldDescriptor, node: yaml.Node) -> None:
 def _set_message(message: Any, node: yaml.Node, what: str) -> None:
     message.SetInParent()
     if isinstance(message, ParameterValue):
-        message.values.extend(text(item, what) for item in _items(node))
+        message.values.extend(text(item, what) for item in items(node))
     else:
         fill(message, entries(node, what).values())
 
 
-def _items(node: yaml.Node) -> list[yaml.Node]:
+def items(node: yaml.Node) -> list[yaml.Node]:
     """`roles: analyst` means `roles: [analyst]`."""
     return list(node.value) if isinstance(node, yaml.SequenceNode) else [node]
 

@@ -1,6 +1,7 @@
 """Finds and reads what `apply` is given: YAML files, report folders, or folders of both."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,17 +9,18 @@ from typing import Any
 import yaml
 
 from pressrun.definition.package import Package, PackageLimits
-from pressrun.definition.problems import REPORT_FILE
-from pressrun.runtime.errors import InvalidArgument, PressrunError
+from pressrun.definition.problems import REPORT_FILE, located
+from pressrun.runtime.errors import InvalidArgument
+from pressrun_cli.calls import Service
 from pressrun_cli.resources import fields
-from pressrun_cli.resources.kinds import KINDS, Kind
+from pressrun_cli.resources.kinds import KINDS
 
 _YAML = (".yaml", ".yml")
 
 
 @dataclass(frozen=True)
 class Resource:
-    kind: Kind
+    kind: Service
     message: Any
     place: str
 
@@ -33,22 +35,42 @@ def read_project(paths: Sequence[Path]) -> Project:
     """Reads everything before anything is applied, so that a typing mistake changes nothing."""
     project = Project()
     for file in {file.resolve(): file for path in paths for file in _files_at(path)}.values():
-        if file.name != REPORT_FILE:
+        if file.name == REPORT_FILE:
+            project.reports[file.parent] = read_report(file.parent)
+        else:
             project.resources.extend(read_resources(file))
-            continue
-        try:
-            project.reports[file.parent] = Package.from_folder(file.parent, PackageLimits.load())
-        except PressrunError as error:
-            raise error.within(str(file.parent)) from None
     _refuse_twins(project.resources)
     return project
 
 
+def read_report(path: Path) -> Package:
+    """From a report's folder, its report.xml, or a package."""
+    folder = path.parent if path.name == REPORT_FILE else path
+    with located(str(folder)):
+        if path.suffix.lower() == ".zip" and not path.is_dir():
+            return Package.from_zip(path.read_bytes(), PackageLimits.load())
+        return Package.from_folder(folder, PackageLimits.load())
+
+
+def report_paths(path: Path) -> list[Path]:
+    """The report folders at or below `path`, or else `path` itself."""
+    below = _files_below(path) if path.is_dir() else ()
+    return [file.parent for file in below if file.name == REPORT_FILE] or [path]
+
+
 def read_resources(file: Path) -> list[Resource]:
+    with yaml_documents(file) as documents:
+        return [_resource(document) for document in documents]
+
+
+@contextmanager
+def yaml_documents(file: Path) -> Iterator[list[yaml.Node]]:
+    """Those that are not empty. Aliases can loop, so the block that walks them is guarded too."""
     try:
         with file.open("rb") as stream:
             documents = list(yaml.compose_all(stream, yaml.SafeLoader))
-        return [_resource(document) for document in documents if not fields.is_null(document)]
+        yield [document for document in documents if not fields.is_null(document)]
+        return
     except yaml.MarkedYAMLError as error:
         # Without the line's text, which PyYAML would quote and which may hold a password.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -98,7 +120,7 @@ def _resource(document: yaml.Node) -> Resource:
     kind = kinds.get(fields.text(named, "`kind`").lower())
     if kind is None:
         raise fields.problem(named, f"There is no kind `{named.value}`. Use one of: {known}.")
-    message = kind.new()
+    message = kind.message(kind.name)
     fields.fill(message, pairs.values())
     if not message.name:
         raise fields.problem(document, f"The {kind.name} has no `name`.")
@@ -107,7 +129,7 @@ def _resource(document: yaml.Node) -> Resource:
 
 
 def _refuse_twins(resources: Sequence[Resource]) -> None:
-    first: dict[tuple[Kind, str], Resource] = {}
+    first: dict[tuple[Service, str], Resource] = {}
     for resource in resources:
         twin = first.setdefault((resource.kind, resource.message.name), resource)
         if twin.message != resource.message:

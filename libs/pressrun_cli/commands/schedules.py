@@ -1,0 +1,153 @@
+"""`schedules`."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from pressrun.runtime.errors import FailedPrecondition
+from pressrun_cli.commands.options import DEFAULT_LIMIT, AsJson, Key, Limit, NoWait, name_of
+from pressrun_cli.commands.standard import add_delete, add_get, add_verb, group
+from pressrun_cli.display import Columns, field_text, show_list
+from pressrun_cli.following import OCCURRENCES, follow_occurrences
+from pressrun_cli.output import counted, print_json, say
+from pressrun_cli.resources.kinds import SCHEDULES
+
+app = group("Schedules: timetables for reports and refreshes.")
+
+Name = Annotated[str, name_of(SCHEDULES)]
+
+
+def _runs(occurrence: Any) -> str:
+    if occurrence.run_count > 1:
+        return f"{counted(occurrence.run_count, 'run')} in batch {occurrence.batch_id}"
+    return " ".join(run.id for run in occurrence.runs if run.state != run.STATE_REFUSED)
+
+
+_COLUMNS: Columns = {
+    "name": "name",
+    "state": "state",
+    "report": lambda each: f"{each.report}@{each.version}" if each.report else "",
+    "when": lambda each: each.cron or each.at,
+    "zone": "time_zone",
+    "next": "next_occurrences",
+    "error": "error",
+}
+_OCCURRENCE_COLUMNS: Columns = {
+    "due": "due_time",
+    "state": "state",
+    "cause": "cause",
+    "from": "period_from",
+    "until": "period_until",
+    "run": _runs,
+    "why": "failure",
+}
+
+
+@app.command("list")
+def list_schedules(
+    report: Annotated[str, typer.Option(metavar="NAME", help="Only this report's.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """List the schedules."""
+    show_list(SCHEDULES.all(report=report), _COLUMNS, as_json)
+
+
+add_get(app, SCHEDULES)
+
+
+@app.command("next")
+def next_times(
+    cron: Annotated[str, typer.Argument(help='Five fields, in quotes: "0 6 * * mon-fri".')],
+    zone: Annotated[str, typer.Option(help="An IANA zone, such as Europe/London.")] = "UTC",
+    after: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="In the zone, unless it has an offset. Default: now."),
+    ] = None,
+    count: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="How many.")] = 5,
+) -> None:
+    """Show when a cron falls due. Needs no server.
+
+    Each line has the time in UTC, and then in the zone.
+    """
+    from pressrun.runtime.clock import utc_now
+    from pressrun_scheduler.calendar import next_occurrences, parse_time, parse_zone, utc_text
+
+    local = parse_zone(zone)
+    start = utc_now() if after is None else parse_time(after, local)
+    for due in next_occurrences(cron, zone, start, count):
+        say(f"{utc_text(due)}  {due.astimezone(local):%a %d %b %Y %H:%M %Z}")
+
+
+@app.command()
+def history(name: Name, limit: Limit = DEFAULT_LIMIT, as_json: AsJson = False) -> None:
+    """List occurrences, each with its run or why it had none."""
+    occurrences = OCCURRENCES.items("ListOccurrences", schedule=name)
+    show_list(occurrences, _OCCURRENCE_COLUMNS, as_json, limit)
+
+
+@app.command()
+def trigger(name: Name, key: Key = None, no_wait: NoWait = False, as_json: AsJson = False) -> None:
+    """Start an occurrence now, and wait for it."""
+    started = OCCURRENCES.call("TriggerSchedule", schedule=name, request_key=_key_or_new(key))
+    (latest,) = [started] if no_wait else follow_occurrences(name, [started])
+    if as_json:
+        print_json(latest)
+    else:
+        show_list([latest], _OCCURRENCE_COLUMNS, as_json=False)
+    _raise_if_any_failed([latest])
+
+
+@app.command()
+def backfill(
+    name: Name,
+    from_time: Annotated[
+        str, typer.Option("--from", metavar="TIME", help="The first due time, or a date.")
+    ],
+    until: Annotated[str, typer.Option(metavar="TIME", help="Excluded. Default: now.")] = "",
+    notify: Annotated[bool, typer.Option("--notify", help="Tell the recipients.")] = False,
+    key: Key = None,
+    no_wait: NoWait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run the past occurrences of a range, and wait for them.
+
+    Each has its own period. Times are in the schedule's zone, unless they have an offset.
+    """
+    reply = OCCURRENCES.call(
+        "BackfillSchedule",
+        schedule=name,
+        from_time=from_time,
+        until_time=until,
+        notify=notify,
+        request_key=_key_or_new(key),
+    )
+    latest = reply.occurrences if no_wait else follow_occurrences(name, reply.occurrences)
+    if as_json:
+        print_json(type(reply)(batch_id=reply.batch_id, occurrences=latest))
+    else:
+        say(f"Batch {reply.batch_id}: {counted(len(latest), 'occurrence')}")
+        show_list(latest, _OCCURRENCE_COLUMNS, as_json=False)
+    _raise_if_any_failed(latest)
+
+
+add_verb(app, SCHEDULES, "pause", "Stop a schedule from firing.")
+add_verb(app, SCHEDULES, "resume", "Go on with the first occurrence after now.")
+add_delete(app, SCHEDULES, "Delete a schedule and its history. Its runs stay.")
+
+
+def _key_or_new(key: str | None) -> str:
+    from pressrun.client._requests import key_or_new
+
+    return key_or_new(key)
+
+
+def _raise_if_any_failed(occurrences: Sequence[Any]) -> None:
+    if failed := [each for each in occurrences if each.state == each.STATE_FAILED]:
+        first = failed[0]
+        others = f", as did {len(failed) - 1} more" if failed[1:] else ""
+        raise FailedPrecondition(
+            first.failure.reason,
+            f"The occurrence of {field_text(first, 'due_time')} failed{others}. "
+            f"{first.failure.message}",
+        )

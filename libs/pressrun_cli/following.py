@@ -1,0 +1,89 @@
+"""Waits for work on the server, with a progress bar, and says how it ended."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pressrun_cli.calls import Service
+from pressrun_cli.display import field_text
+from pressrun_cli.output import confirm_done, counted, note, print_json, progress_bar, say
+
+if TYPE_CHECKING:
+    from pressrun.client import Batch, Run
+
+REFRESHES = Service("refresher", "Refresh")
+OCCURRENCES = Service("scheduler", "Occurrence")
+
+
+def finish_run(started: "Run", out: Path, no_wait: bool, as_json: bool) -> None:
+    """Wait for it and save its outputs, or else just print its id."""
+    if no_wait:
+        confirm_done(started.message, started.id, as_json)
+        return
+    ended = follow_run(started)
+    if as_json:
+        print_json(ended.message)
+    for path in ended.download(out):
+        (note if as_json else say)(str(path))
+
+
+def follow_run(run: "Run") -> "Run":
+    with _goes_on(f"Run {run.id}"), progress_bar(run.message.report) as show:
+        for latest in run.watch():
+            show(f"{latest.message.report}: {latest.state.lower()}")
+    return latest
+
+
+def follow_batch(batch: "Batch") -> "Batch":
+    with _goes_on(f"Batch {batch.id}"), progress_bar(batch.message.report) as show:
+        for latest in batch.watch():
+            size, left = latest.message.size, latest.message.unfinished_count
+            show(f"{latest.message.report}: {counted(left, 'run')} to go", size - left, size)
+    return latest
+
+
+def follow_refresh(refresh: Any) -> Any:
+    with _goes_on(f"The refresh of {refresh.view}"), progress_bar(refresh.view) as show:
+        for latest in REFRESHES.call("WatchRefresh", id=refresh.id):
+            read = latest.read_row_count
+            show(f"{latest.view}: {counted(read, 'row')}", read, latest.plan.row_count)
+    return latest
+
+
+def follow_occurrences(schedule: str, occurrences: Sequence[Any]) -> list[Any]:
+    ended: list[Any] = []
+    with _goes_on(f"Schedule {schedule}"), progress_bar(schedule) as show:
+        for occurrence in occurrences:
+            for latest in OCCURRENCES.call("WatchOccurrence", id=occurrence.id):
+                show(f"{schedule}: {field_text(latest, 'state')}", len(ended), len(occurrences))
+            ended.append(latest)
+    return ended
+
+
+def refresh_summary(refresh: Any) -> str:
+    """Of one that has succeeded."""
+    rows, plan = f"{refresh.view}: {counted(refresh.row_count, 'row')}", refresh.plan
+    took = f"in {elapsed(refresh)}"
+    if plan.method == plan.METHOD_CHUNKS:
+        workers = counted(len(refresh.worker_chunk_counts), "worker")
+        return f"{rows}, read in {counted(plan.chunk_count, 'chunk')} by {workers} {took}"
+    if plan.method == plan.METHOD_PARTIAL:
+        return f"{rows}, {refresh.read_row_count:,} read and merged {took}"
+    return f"{rows}, read as one stream {took}. {plan.reason}"
+
+
+def elapsed(work: Any) -> str:
+    """From its `start_time` to its `end_time`, if it has both."""
+    if not (work.HasField("start_time") and work.HasField("end_time")):
+        return ""
+    return f"{(work.end_time.ToDatetime() - work.start_time.ToDatetime()).total_seconds():.1f} s"
+
+
+@contextmanager
+def _goes_on(what: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        note(f"Stopped waiting. {what} goes on.")
+        raise
