@@ -8,6 +8,8 @@ from pressrun.api.catalog.v1 import report_pb2 as pb
 from pressrun.api.catalog.v1.report_pb2_grpc import ReportServiceStub
 from pressrun.api.catalog.v1.starter_pb2 import GetStarterRequest, ListStartersRequest
 from pressrun.api.catalog.v1.starter_pb2_grpc import StarterServiceStub
+from pressrun.api.refresher.v1.view_pb2 import CreateViewRequest
+from pressrun.api.refresher.v1.view_pb2_grpc import ViewServiceStub
 from pressrun.api.renderer.v1.folder_pb2 import CreateFolderRequest
 from pressrun.api.renderer.v1.folder_pb2_grpc import FolderServiceStub
 from tests.support.catalog import first_account, new_account, package, refused
@@ -85,21 +87,28 @@ async def test_an_import_replaces_a_draft_only_when_asked(account):
     assert await export(account) == package(XML, SOUND)
 
 
-async def test_an_import_lists_the_connections_and_folders_that_the_account_lacks(tmp_path):
+async def test_an_import_lists_what_the_account_lacks(tmp_path):
     xml = """<report name="sales">
       <source name="a" connection="shop">select 1</source>
       <source name="b" connection="crm">select 1</source>
+      <source name="c" view="orders"/>
+      <source name="d" view="customers"/>
       <csv name="a" dataset="a" storage="FILE" folder="finance"/>
       <csv name="b" dataset="b" storage="FILE" folder="board"/>
     </report>"""
-    async with running_stack(tmp_path, services=["catalog", "renderer"], workers=()) as stack:
+    services = ["catalog", "refresher", "renderer"]
+    async with running_stack(tmp_path, services=services, workers=()) as stack:
         account = await first_account(stack)
+        (stack.files / "shop.sqlite").touch()
         await account.connection("shop", "sqlite:///shop.sqlite")
+        view = {"name": "orders", "connection": "shop", "sql": "select 1 as n"}
+        await ViewServiceStub(account.channel).CreateView(CreateViewRequest(view=view))
         folder = CreateFolderRequest(folder={"name": "finance"})
         await FolderServiceStub(account.channel).CreateFolder(folder)
         here = await import_report(account, package(xml))
         there = await import_report(await new_account(stack), package(xml))
     assert (here.missing_connections, here.missing_folders) == (["crm"], ["board"])
+    assert (here.missing_views, there.missing_views) == (["customers"], ["customers", "orders"])
     assert there.missing_connections == ["crm", "shop"]
     assert there.missing_folders == ["board", "finance"]
 
