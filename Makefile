@@ -17,10 +17,11 @@ INSTALL := $(BIN)/python -m ensurepip >/dev/null && \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 endif
 
-.PHONY: help demo test check stubs bench lock
+.PHONY: help demo cluster test check stubs bench lock
 
 help:
 	@echo "make demo    Run a scheduled report from end to end, into out/demo"
+	@echo "make cluster Run the cluster profile from local programs (ARGS=--help for options)"
 	@echo "make test    Run the tests (ARGS go to pytest)"
 	@echo "make check   Check style, types, layers, protos and stubs"
 	@echo "make stubs   Generate the gRPC stubs from protos/"
@@ -29,6 +30,10 @@ help:
 
 demo: $(VENV)/.installed
 	$(BIN)/pressrun demo --out out/demo $(ARGS)
+
+cluster: $(VENV)/.installed
+	@sh scripts/unpack_nats_server.sh
+	$(BIN)/python -m deploy.local_cluster $(ARGS)
 
 test: $(VENV)/.installed-dev
 	@sh scripts/unpack_nats_server.sh || echo "Going on without nats-server: its tests will skip."

@@ -1,4 +1,4 @@
-"""One service in a process of its own, and a cluster's first administrator."""
+"""One service in a process of its own, its migration, and a cluster's first administrator."""
 
 import importlib
 from collections.abc import AsyncIterator
@@ -10,6 +10,8 @@ from pressrun.runtime.errors import AlreadyExists
 from pressrun.runtime.host import hosting, open_database
 from pressrun.runtime.service import ServiceDefinition
 from pressrun.runtime.settings import Settings
+from pressrun.runtime.state.database import Database
+from pressrun.runtime.state.migrate import is_current, migrate
 
 
 def service_definition(name: str) -> ServiceDefinition[Any]:
@@ -23,6 +25,18 @@ async def one_service(name: str, listen: str | None) -> AsyncIterator[str]:
     listen = listen or Settings.load().address_of(name)
     async with hosting([service_definition(name)], listen, {}) as host:
         yield f"{name} on {host.address}"
+
+
+async def migrate_service(name: str) -> bool:
+    """Whether its state was behind."""
+    migrations = service_definition(name).migrations
+    database = Database(name, Settings.load())
+    try:
+        was_current = await database.read(is_current, name, migrations)
+        await database.write(migrate, name, migrations)
+    finally:
+        await database.close()
+    return not was_current
 
 
 async def administrator_token(account: str | None, administrator: str, again: bool) -> str:

@@ -1,0 +1,46 @@
+"""Chooses the checks that fit this machine's part in an installation, and runs them."""
+
+import asyncio
+from functools import partial
+
+from pressrun.runtime.home import SECRETS_FILE, read_saved
+from pressrun.runtime.settings import SERVICES, Settings
+from pressrun.runtime.telemetry.exporting import collector_variable
+from pressrun_cli.doctor import environment, services, stores, surroundings
+from pressrun_cli.doctor.findings import Check, Finding, Verdict, finding
+
+
+async def examine(with_services: bool) -> list[Finding]:
+    first = await finding("settings", environment.variables)
+    if first.verdict is Verdict.FAIL:
+        return [first]
+    checks = _checks(_as_up_sees_them(), with_services)
+    return [first, *await asyncio.gather(*map(finding, checks, checks.values()))]
+
+
+def _as_up_sees_them() -> Settings:
+    given = Settings.load()
+    saved = read_saved(given.home / SECRETS_FILE)
+    return Settings.load(**{k: value for k, value in saved.items() if not getattr(given, k, None)})
+
+
+def _checks(settings: Settings, with_services: bool) -> dict[str, Check]:
+    """A service has state, a worker has all but that, and a client has only an address."""
+    has_state = settings.database_url is not None or (settings.home / "state").is_dir()
+    checks: dict[str, Check] = {"tls": environment.certificates}
+    if has_state or settings.service_token or settings.nats_url or settings.s3_url:
+        checks["secrets"] = partial(environment.secrets, settings, has_state)
+        checks["bus"] = partial(stores.bus, settings)
+        checks["blobs"] = partial(stores.blobs, settings)
+        checks["temp folder"] = partial(surroundings.temp_folder, settings)
+        checks["file roots"] = surroundings.file_roots
+    if has_state:
+        checks["state"] = partial(stores.state, settings)
+    if collector_variable():
+        checks["traces"] = surroundings.collector
+    if with_services:
+        checks |= {name: partial(services.health, name) for name in SERVICES}
+        if settings.service_token:
+            checks["service token"] = partial(services.service_token, settings)
+        checks["token"] = services.own_token
+    return checks

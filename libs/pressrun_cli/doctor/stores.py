@@ -1,0 +1,110 @@
+"""Checks of the state, the bus and the blob store, through the code that the services use."""
+
+import asyncio
+import shutil
+import sqlite3
+from pathlib import Path
+
+from sqlalchemy import Connection, select
+from sqlalchemy.exc import DBAPIError
+
+from pressrun.runtime.blobs.opening import open_blobs
+from pressrun.runtime.blobs.s3_address import S3Address
+from pressrun.runtime.bus.interface import Outgoing
+from pressrun.runtime.bus.nats_address import NatsAddress
+from pressrun.runtime.bus.opening import open_bus
+from pressrun.runtime.cipher import Cipher
+from pressrun.runtime.errors import DataLoss, FailedPrecondition, Unavailable
+from pressrun.runtime.ids import new_id
+from pressrun.runtime.settings import SERVICES, Settings
+from pressrun.runtime.state.database import Database
+from pressrun.runtime.state.migrate import is_current
+from pressrun_catalog.tables import logins
+from pressrun_cli.doctor.findings import Advice
+from pressrun_cli.hosting.cluster import service_definition
+
+_QUEUE = "doctor"
+_FETCH_SECONDS = 5
+_LOW_BYTES = 1024**3
+
+
+async def state(settings: Settings) -> str:
+    try:
+        behind = [name for name in SERVICES if not await _is_ready(name, settings)]
+    except Unavailable as error:
+        remedy = "the server, and PRESSRUN_DATABASE_URL" if settings.database_url else "the disk"
+        raise Unavailable(error.reason, f"{error.message.rstrip('.')}. Check {remedy}.") from None
+    if behind:
+        raise Advice(f"The tables of {', '.join(behind)} are behind. Run `pressrun migrate`.")
+    place = "PostgreSQL" if settings.database_url else f"SQLite in {settings.home / 'state'}"
+    return f"{place}, up to date"
+
+
+async def bus(settings: Settings) -> str:
+    opened = await open_bus(settings)
+    try:
+        await opened.publish([Outgoing(_QUEUE, b"ping")])
+        messages = await opened.consumer(_QUEUE, _FETCH_SECONDS).fetch(1, _FETCH_SECONDS)
+        await asyncio.gather(*(message.ack() for message in messages))
+    finally:
+        await opened.close()
+    if not messages:
+        raise Unavailable("BUS_SILENT", "The bus took a message and kept it. See its log.")
+    if settings.nats_url:
+        return f"NATS at {NatsAddress.parse(settings.nats_url.get_secret_value())} carries messages"
+    _advise_if_mixed(settings, "PRESSRUN_NATS_URL")
+    return f"{settings.home / 'bus.sqlite'} carries messages"
+
+
+def blobs(settings: Settings) -> str:
+    store, key = open_blobs(settings), f"doctor/{new_id()}"
+    store.put(key, b"ping")
+    try:
+        is_kept = store.get(key) == b"ping" and key in [each.key for each in store.list("doctor/")]
+    finally:
+        store.delete([key])
+    if not is_kept:
+        raise DataLoss("BLOB_CHANGED", "The blob store does not give back what it was just given.")
+    if settings.s3_url:
+        return f"S3 at {S3Address.parse(settings.s3_url.get_secret_value())} stores files"
+    _advise_if_mixed(settings, "PRESSRUN_S3_URL")
+    return room_in(settings.home / "blobs", "PRESSRUN_HOME")
+
+
+def room_in(folder: Path, setting: str) -> str:
+    free = shutil.disk_usage(folder).free
+    if free < _LOW_BYTES:
+        raise Advice(f"{folder} has {free / 2**20:,.0f} MiB left. Free some, or set {setting}.")
+    return f"{folder}, with {free / 2**30:,.0f} GiB free"
+
+
+async def _is_ready(name: str, settings: Settings) -> bool:
+    database = Database(name, settings)
+    try:
+        if not await database.read(is_current, name, service_definition(name).migrations):
+            return False
+        if name == "catalog" and settings.secret_key:
+            await database.read(_decrypt_one, Cipher(settings.secret_key.get_secret_value()))
+        return True
+    except (DBAPIError, sqlite3.DatabaseError) as error:
+        cause = str(getattr(error, "orig", error)).splitlines()[0]
+        raise FailedPrecondition(
+            "STATE_UNREADABLE",
+            f"The {name} service's state cannot be read: {cause}. Check this user's rights to it, "
+            "or restore it from a backup.",
+        ) from None
+    finally:
+        await database.close()
+
+
+def _decrypt_one(tx: Connection, cipher: Cipher) -> None:
+    if stored := tx.scalar(select(logins.c.encrypted_url).limit(1)):
+        cipher.decrypt(stored)
+
+
+def _advise_if_mixed(settings: Settings, unset: str) -> None:
+    if settings.database_url or settings.nats_url or settings.s3_url:
+        raise Advice(
+            f"It works, but only for processes that share {settings.home}. For more than one "
+            f"machine or container, set {unset}."
+        )
