@@ -25,6 +25,7 @@ from pressrun_cli.commands import (
     schedules,
     servers,
     tokens,
+    upkeep,
     views,
 )
 from pressrun_cli.output import note, say
@@ -43,6 +44,8 @@ app.command()(servers.up)
 app.command()(servers.serve)
 app.command()(servers.worker)
 app.command()(servers.bootstrap)
+app.command()(upkeep.migrate)
+app.command()(upkeep.doctor)
 app.command()(apply.apply)
 app.command()(runs.run)
 app.command()(principals.whoami)
