@@ -34,17 +34,7 @@ class S3Blobs:
     def __init__(self, address: S3Address, limits: BlobSettings) -> None:
         self._address = address
         self._bucket = address.bucket
-        try:
-            self._client = Minio(
-                address.endpoint,
-                access_key=address.access_key,
-                secret_key=address.secret_key,
-                secure=address.secure,
-                region=address.region,
-                http_client=_connection_pool(limits, address.secure),
-            )
-        except ValueError:
-            raise bad_url("Its host or region is not valid.") from None
+        self._client = s3_client(address, limits)
 
     @classmethod
     def open(cls, url: str, limits: BlobSettings) -> Self:
@@ -139,6 +129,20 @@ class S3Blobs:
             if code == "NoSuchKey":
                 raise missing_blob(key) from None
             raise explain(error, self._address) from None
+
+
+def s3_client(address: S3Address, limits: BlobSettings) -> Minio:
+    try:
+        return Minio(
+            address.endpoint,
+            access_key=address.access_key,
+            secret_key=address.secret_key,
+            secure=address.secure,
+            region=address.region,
+            http_client=_connection_pool(limits, address.secure),
+        )
+    except ValueError:
+        raise bad_url("Its host or region is not valid.") from None
 
 
 def _connection_pool(limits: BlobSettings, secure: bool) -> urllib3.PoolManager:
