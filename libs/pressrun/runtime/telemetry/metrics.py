@@ -8,13 +8,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
-from prometheus_client import disable_created_metrics
+from prometheus_client import Counter, disable_created_metrics
 from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 WORK_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
 """Histogram buckets for what may take a moment or an hour."""
+
+
+def outcomes(name: str, meaning: str, *kinds: str) -> dict[str, Counter]:
+    """Counters by the label `outcome`. Each starts at 0, or its first rise would go unseen."""
+    counter = Counter(name, meaning, ["outcome"])
+    return {kind: counter.labels(kind) for kind in kinds}
 
 
 @dataclass(frozen=True)
