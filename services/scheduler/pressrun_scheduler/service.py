@@ -7,6 +7,7 @@ from pathlib import Path
 from pressrun.api.events.v1.events_pb2 import RefreshFinished, RunFinished, RunRefused
 from pressrun.api.scheduler.v1 import occurrence_pb2, schedule_pb2
 from pressrun.runtime.service import Runtime, Service, ServiceDefinition
+from pressrun_scheduler.metrics import LEVELS
 from pressrun_scheduler.occurrences.firing import Firing
 from pressrun_scheduler.occurrences.history import expiry_loop
 from pressrun_scheduler.occurrences.listing import Listing
@@ -43,6 +44,7 @@ async def _open(runtime: Runtime[SchedulerSettings]) -> AsyncIterator[Service]:
                 RunRefused: outcomes.on_run_refused,
             },
             loops=[firing.loop, listing.loop, expiry_loop(runtime)],
+            levels=LEVELS,
         )
 
 

@@ -17,7 +17,7 @@ from pressrun.api.common.v1.common_pb2 import Failure
 from pressrun.api.events.v1.events_pb2 import DatasetSummary
 from pressrun.api.scheduler.v1.plan_pb2 import Plan, RowParameters
 from pressrun.runtime.state.claims import claim_columns
-from pressrun.runtime.state.columns import Instant, Proto
+from pressrun.runtime.state.columns import Instant, Proto, trace_column
 
 metadata = MetaData()
 
@@ -71,6 +71,7 @@ occurrences = Table(
     # when to claim it.
     Column("listing_time", Instant),
     *claim_columns(),
+    trace_column(),
     Column("create_time", Instant, nullable=False),
     Column("end_time", Instant),
     UniqueConstraint("schedule_id", "cause", "request_key", name="one_occurrence_per_key"),

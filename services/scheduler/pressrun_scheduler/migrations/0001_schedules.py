@@ -55,6 +55,7 @@ def upgrade() -> None:
         sa.Column("listing_time", _INSTANT),
         sa.Column("claim_token", sa.Text),
         sa.Column("lease_end_time", _INSTANT),
+        sa.Column("trace", sa.Text),
         sa.Column("create_time", _INSTANT, nullable=False),
         sa.Column("end_time", _INSTANT),
         sa.UniqueConstraint("schedule_id", "cause", "request_key", name="one_occurrence_per_key"),

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import structlog
@@ -12,7 +13,9 @@ from pressrun.runtime.errors import PressrunError, Unavailable
 from pressrun.runtime.failures import to_failure, unexpected
 from pressrun.runtime.loops import Loop
 from pressrun.runtime.service import Runtime
+from pressrun.runtime.state.database import after_commit
 from pressrun_scheduler.calendar import TICK, latest, utc_text
+from pressrun_scheduler.metrics import FIRING_DELAY
 from pressrun_scheduler.occurrences import store
 from pressrun_scheduler.occurrences.notices import Notices
 from pressrun_scheduler.occurrences.skips import BUSY, MISSED, PAUSED, Skip, Skips
@@ -117,6 +120,7 @@ class Firing:
                 self._skips.record(tx, row.id, plan, skips, due_time, now)
                 starting.append([NewOccurrence.of_timetable(row.id, plan, due_time)])
             advances.append(_advance(row, due_time, following))
+            after_commit(tx, partial(FIRING_DELAY.observe, (now - due_time).total_seconds()))
         self._stages.begin(tx, starting, self._runtime.clock())
         tx.execute(_ADVANCE, advances)
 

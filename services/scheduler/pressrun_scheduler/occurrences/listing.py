@@ -23,6 +23,7 @@ from pressrun.runtime.loops import Loop, in_background
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.settings import variable
 from pressrun.runtime.state.claims import UNCLAIMED, claim_if, held_by, lapsed, renew_if_held
+from pressrun.runtime.telemetry.tracing import resuming
 from pressrun_scheduler.occurrences import store
 from pressrun_scheduler.occurrences.rows import read_items
 from pressrun_scheduler.occurrences.stages import LIST, Item, Stages, StoredGroup
@@ -63,7 +64,8 @@ class Listing:
         if group_id is None:
             return 0
         if claim := await self._database.write(self._claim, group_id, now):
-            task = asyncio.create_task(self._work(claim))
+            with resuming(claim.first.trace):
+                task = asyncio.create_task(self._work(claim))
             self._reading.add(task)
             task.add_done_callback(self._free_place)
         return 1

@@ -14,6 +14,7 @@ from pressrun.api.scheduler.v1.plan_pb2 import RowParameters
 from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.service import Runtime
+from pressrun.runtime.telemetry.tracing import resuming, span
 from pressrun_scheduler.occurrences import store
 from pressrun_scheduler.occurrences.notices import Notices
 from pressrun_scheduler.occurrences.store import NewOccurrence
@@ -49,16 +50,17 @@ class Stages:
         for group in groups:
             first = group[0]
             schedule = first.plan.schedule
-            if schedule.refresh:
-                rows += [new.row(now, state=Occurrence.STATE_REFRESHING) for new in group]
-                self._ask_for_refresh(tx, first)
-            elif schedule.for_each.view:
-                listing = [new.row(now, state=Occurrence.STATE_LISTING) for new in group]
-                listing[0].update(self._offer_for_listing(tx, now))
-                rows += listing
-            else:
-                rows += [new.row(now, **_running(1)) for new in group]
-                run_rows += self._ask_for_runs(tx, group, [Item()])
+            with span("occurrence", schedule=schedule.name, occurrence=first.id):
+                if schedule.refresh:
+                    rows += [new.row(now, state=Occurrence.STATE_REFRESHING) for new in group]
+                    self._ask_for_refresh(tx, first)
+                elif schedule.for_each.view:
+                    listing = [new.row(now, state=Occurrence.STATE_LISTING) for new in group]
+                    listing[0].update(self._offer_for_listing(tx, now))
+                    rows += listing
+                else:
+                    rows += [new.row(now, **_running(1)) for new in group]
+                    run_rows += self._ask_for_runs(tx, group, [Item()])
         if rows:
             tx.execute(insert(occurrences), rows)
         if run_rows:
@@ -84,16 +86,18 @@ class Stages:
         if not group:
             return
         schedule = group[0].plan.schedule
-        if event.HasField("failure"):
-            self.fail(tx, group, event.failure)
-        elif not schedule.report:
-            self.end(tx, group, Occurrence.STATE_SUCCEEDED, None)
-        elif schedule.for_each.view:
-            self._move(tx, group, state=Occurrence.STATE_LISTING)
-            offer = self._offer_for_listing(tx, self._runtime.clock())
-            tx.execute(update(occurrences).where(occurrences.c.id == group[0].id).values(offer))
-        else:
-            self.start_runs(tx, group, [Item()])
+        # One refresh can serve several occurrences, so the event may be of another's trace.
+        with resuming(group[0].trace):
+            if event.HasField("failure"):
+                self.fail(tx, group, event.failure)
+            elif not schedule.report:
+                self.end(tx, group, Occurrence.STATE_SUCCEEDED, None)
+            elif schedule.for_each.view:
+                self._move(tx, group, state=Occurrence.STATE_LISTING)
+                offer = self._offer_for_listing(tx, self._runtime.clock())
+                tx.execute(update(occurrences).where(occurrences.c.id == group[0].id).values(offer))
+            else:
+                self.start_runs(tx, group, [Item()])
 
     def _move(self, tx: Connection, group: StoredGroup, **values: object) -> None:
         whole_group = occurrences.c.group_id == group[0].group_id

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Row, select
 from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence
 from pressrun.api.scheduler.v1.plan_pb2 import Plan
 from pressrun.runtime.ids import new_id
+from pressrun.runtime.telemetry.tracing import current_trace
 from pressrun_scheduler.calendar import utc_text
 from pressrun_scheduler.plans import window_of
 from pressrun_scheduler.tables import occurrences
@@ -53,6 +54,7 @@ class NewOccurrence:
             "failed_count": 0,
             "listing_time": None,
             "lease_end_time": None,
+            "trace": current_trace() or None,
             "create_time": now,
             **values,
         }
