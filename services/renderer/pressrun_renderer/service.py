@@ -10,6 +10,7 @@ from pressrun.api.tasks.v1 import tasks_pb2
 from pressrun.runtime.service import Runtime, Service, ServiceDefinition
 from pressrun.runtime.tasks.desk import TaskDesk
 from pressrun_renderer.folders.rpc import FolderService
+from pressrun_renderer.metrics import LEVELS
 from pressrun_renderer.outputs.sweeping import Sweeper
 from pressrun_renderer.outputs.uploads import OutputUploadService
 from pressrun_renderer.runs.access import Access
@@ -49,6 +50,7 @@ async def _open(runtime: Runtime[RendererSettings]) -> AsyncIterator[Service]:
             CaptureFinished: stages.on_capture_finished,
         },
         loops=[desk.loop, retention.loop, Sweeper(runtime).loop],
+        levels=LEVELS,
     )
 
 

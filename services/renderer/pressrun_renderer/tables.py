@@ -16,7 +16,7 @@ from pressrun.api.common.v1.common_pb2 import DataAccess, Failure
 from pressrun.api.renderer.v1.folder_pb2 import Folder
 from pressrun.api.renderer.v1.run_pb2 import Output
 from pressrun.api.renderer.v1.work_pb2 import RunOrder
-from pressrun.runtime.state.columns import Instant, Proto
+from pressrun.runtime.state.columns import Instant, Proto, trace_column
 
 metadata = MetaData()
 
@@ -73,6 +73,7 @@ runs = Table(
     Column("output_expire_time", Instant),
     # When retention next has something to do with the run.
     Column("review_time", Instant),
+    trace_column(),
     UniqueConstraint("account_id", "key_scope", "request_key", name="one_run_per_key"),
     Index("runs_by_account", "account_id", "id"),
     Index("runs_by_report", "account_id", "report", "id"),

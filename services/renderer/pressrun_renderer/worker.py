@@ -26,6 +26,7 @@ class _Renderer:
     async def render(self, work: RenderWork, job: Job) -> RenderResult:
         rendering = Rendering(work, self._blobs, self._settings, job.scratch, job.checkpoint)
         result = await job.in_thread(rendering.render)
+        job.row_count = sum(output.row_count for output in result.outputs)
         for position, output in enumerate(result.outputs):
             path = rendering.path_of(position)
             if output.storage == Output.STORAGE_FILE:

@@ -65,6 +65,7 @@ def _create_runs() -> None:
         sa.Column("snapshot_expire_time", _INSTANT, nullable=False),
         sa.Column("output_expire_time", _INSTANT),
         sa.Column("review_time", _INSTANT),
+        sa.Column("trace", sa.Text),
         sa.UniqueConstraint("account_id", "key_scope", "request_key", name="one_run_per_key"),
         sa.Index("runs_by_account", "account_id", "id"),
         sa.Index("runs_by_report", "account_id", "report", "id"),

@@ -23,6 +23,8 @@ from pressrun.runtime.failures import to_failure
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.state.database import after_commit
+from pressrun.runtime.telemetry.tracing import resuming, step
+from pressrun_renderer.metrics import RUN_SECONDS, RUNS
 from pressrun_renderer.outputs import store as saved
 from pressrun_renderer.runs import definitions, store
 from pressrun_renderer.runs.store import NewRun
@@ -60,6 +62,7 @@ class Lifecycle:
         self, tx: Connection, run: Row[Any], token: str, result: RenderResult, now: datetime
     ) -> None:
         saved.publish(tx, run, token, result.outputs)
+        after_commit(tx, lambda: RUN_SECONDS.observe((now - run.start_time).total_seconds()))
         days = run.run_order.output_retention_days
         expiry = now + timedelta(days=days) if days else None
         finished = events.RunFinished(watched=result.watched)
@@ -110,10 +113,11 @@ class Lifecycle:
             return
         waiting = select(runs).where(own, runs.c.state == Run.STATE_QUEUED)
         for run in tx.execute(waiting.order_by(runs.c.priority, runs.c.id).limit(places)).all():
-            if run.capture_time is None:
-                self._capture(tx, run, now)
-            elif self._change(tx, run, state=Run.STATE_RENDERING, start_time=now):
-                self._runtime.tasks.add(tx, run.id, RenderTask())
+            with resuming(run.trace), step("start run", run=run.id, report=run.report):
+                if run.capture_time is None:
+                    self._capture(tx, run, now)
+                elif self._change(tx, run, state=Run.STATE_RENDERING, start_time=now):
+                    self._runtime.tasks.add(tx, run.id, RenderTask())
 
     def _capture(self, tx: Connection, run: Row[Any], now: datetime) -> None:
         wanted = events.CaptureRequested(
@@ -156,6 +160,7 @@ class Lifecycle:
             self._runtime.outbox.add(tx, finished)
         facts = {"run": run.id, "report": run.report, "error": finished.failure.message or None}
         after_commit(tx, lambda: log.info(f"run {state_name(state)}", **facts))
+        after_commit(tx, RUNS[state_name(state)].inc)
         self._admit(tx, run.account_id, now)
 
     def _change(self, tx: Connection, run: Row[Any], **values: object) -> bool:

@@ -1,7 +1,7 @@
 """Rows of runs and batches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -12,6 +12,7 @@ from pressrun.api.renderer.v1.run_pb2 import Run
 from pressrun.api.renderer.v1.work_pb2 import RunOrder
 from pressrun.runtime.errors import NotFound
 from pressrun.runtime.state.database import insert_if_absent, take_turn
+from pressrun.runtime.telemetry.tracing import current_trace
 from pressrun_renderer.runs.definitions import Definition
 from pressrun_renderer.runs.orders import Key, Priority
 from pressrun_renderer.tables import batches, run_labels, runs
@@ -30,6 +31,7 @@ class NewRun:
     priority: Priority
     batch_id: str | None = None
     schedule: str | None = None
+    trace: str = field(default_factory=current_trace)
 
 
 def take_account_turn(tx: Connection, account_id: str) -> None:
@@ -125,6 +127,7 @@ def _run_row(new: NewRun, now: datetime) -> dict[str, object]:
         "priority": new.priority.value,
         "state": Run.STATE_QUEUED,
         "attempt": 1,
+        "trace": new.trace or None,
         "create_time": now,
         "snapshot_expire_time": now + timedelta(days=report.snapshot_retention_days),
     }
