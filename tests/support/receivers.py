@@ -103,11 +103,16 @@ class Hook:
 
 
 class HttpReceiver:
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, host="127.0.0.1", port=0):
         """`tls` is an `Authority.server_context()`."""
         self._hooks = hooks = {}
+        self.connections = connections = []
 
         class Handler(BaseHTTPRequestHandler):
+            def setup(self):
+                connections.append(self.client_address)
+                super().setup()
+
             def do_POST(self):
                 hook = hooks[self.path.partition("?")[0]]
                 body = self.rfile.read(int(self.headers["Content-Length"]))
@@ -132,11 +137,11 @@ class HttpReceiver:
         class Server(ThreadingHTTPServer):
             request_queue_size = 512
 
-        self._server = Server(("127.0.0.1", 0), Handler)
+        self._server = Server((host, port), Handler)
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.port = self._server.server_port
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.port}"
 
     def hook(self, *answers, then=200):
         """Each answer is a status or an `Answer`."""

@@ -15,6 +15,7 @@ from pressrun_delivery.channels.posting import Poster
 from pressrun_delivery.notification import TYPES, Notification
 
 _PREFIX = "whsec_"
+_ADVISED_KEY_BYTES = 24
 _HOW_TO_MAKE = f"Make one with: echo {_PREFIX}$(openssl rand -base64 32)"
 
 
@@ -27,9 +28,16 @@ class WebhookChannel:
         webhook.url = urls.settled(webhook.url, before.webhook.url)
         written = webhook.secret.strip()
         webhook.secret = before.webhook.secret if written == HIDDEN else written
-        if not _key(webhook.secret):
+        key = _key(webhook.secret)
+        if not key:
             raise InvalidArgument("BAD_SECRET", f"A webhook needs a secret. {_HOW_TO_MAKE}")
-        return self._poster.warnings(webhook.url)
+        warnings = self._poster.warnings(webhook.url)
+        if len(key) < _ADVISED_KEY_BYTES:
+            warnings.append(
+                f"The secret of {recipient.name} has fewer than {_ADVISED_KEY_BYTES} bytes, so it "
+                f"may be guessed. {_HOW_TO_MAKE}"
+            )
+        return warnings
 
     def hide_secrets(self, recipient: Recipient) -> None:
         recipient.webhook.url = urls.shown(recipient.webhook.url)

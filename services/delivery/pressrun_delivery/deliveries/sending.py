@@ -51,7 +51,7 @@ class Sender:
         except TryLater as error:
             delay = retry_delay(attempt.tried, error.after_seconds, self._settings)
             return await self._end(attempt, error, delay)
-        except (Unavailable, DeadlineExceeded) as error:
+        except (Unavailable, DeadlineExceeded) as error:  # The catalog or the state database.
             return await self._withdraw(attempt, error)
         except PressrunError as error:
             return await self._end(attempt, error, None)
@@ -93,13 +93,14 @@ class Sender:
 
     async def _keep(self, attempt: Attempt) -> None:
         lease = self._settings.lease_seconds
+
+        def renew(tx: Connection) -> None:
+            renew_if_held(tx, deliveries, attempt.id, attempt.token, self._runtime.clock(), lease)
+
         while True:
             await asyncio.sleep(lease / 3)
-            now = self._runtime.clock()
             with suppress(Unavailable):
-                await self._database.write(
-                    renew_if_held, deliveries, attempt.id, attempt.token, now, lease
-                )
+                await self._database.write(renew)
 
     async def _end(
         self, attempt: Attempt, error: PressrunError | None, delay: float | None

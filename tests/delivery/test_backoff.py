@@ -1,0 +1,39 @@
+"""The delays between attempts."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from pressrun_delivery.channels.posting import retry_after_seconds
+from pressrun_delivery.deliveries.backoff import retry_delay
+from pressrun_delivery.settings import DeliverySettings
+
+
+def test_five_delays_double_with_jitter():
+    settings = DeliverySettings.load()
+    for tried, least in enumerate((30, 60, 120, 240, 480), 1):
+        delays = {retry_delay(tried, 1, settings) for _ in range(20)}
+        assert least <= min(delays) < max(delays) <= least * 1.25
+    assert retry_delay(6, 0, settings) is None
+
+
+def test_no_delay_passes_the_limit():
+    settings = DeliverySettings.load(delivery_attempts=5000)
+    assert retry_delay(1, float("inf"), settings) == retry_delay(4000, 0, settings) == 86_400
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [
+        ("120", 120),
+        ("9" * 400, float("inf")),
+        ("Mon, 01 Feb 2027 06:02:00 GMT", 120),
+        ("Monday, 01-Feb-27 06:02:00 GMT", 120),
+        ("Mon Feb  1 06:02:00 2027", 120),
+        ("Mon, 01 Feb 2027 05:00:00 GMT", 0),
+        *[(header, 0) for header in ("", "-5", "soon", "nan", "²", "Mon, 99 Feb 2027 06:02 GMT")],
+    ],
+    ids=lambda value: str(value)[:32],
+)
+def test_retry_after_is_seconds_or_a_date(header, seconds):
+    assert retry_after_seconds(header, datetime(2027, 2, 1, 6, tzinfo=UTC)) == seconds
