@@ -117,11 +117,8 @@ class ColumnSurvey:
         return next(family for family in (_BOOLEANS, _NUMBERS, _STRINGS) if self._tags[0] in family)
 
     def _declared_field(self, declared: AddedColumn) -> pa.Field:
-        if declared.type is not ParameterType.DECIMAL:
-            return self._of(_DECLARED_TYPES[declared.type])
-        if declared.precision is None:
-            return self._decimal_field()
-        return self._of(pa.decimal128(declared.precision, declared.scale or 0))
+        held = declared_type(declared)
+        return self._decimal_field() if held is None else self._of(held)
 
     def _numeric_field(self) -> pa.Field:
         has_floats = Tag.FLOAT in self._tags
@@ -161,6 +158,13 @@ class ColumnSurvey:
 
     def _of(self, held: pa.DataType) -> pa.Field:
         return pa.field(self._name, held)
+
+
+def declared_type(declared: AddedColumn) -> pa.DataType | None:
+    """`None` for a DECIMAL whose size is left to its values."""
+    if declared.precision is None:
+        return _DECLARED_TYPES.get(declared.type)
+    return pa.decimal128(declared.precision, declared.scale or 0)
 
 
 def digit_counts(decimals: pa.StringArray) -> tuple[pa.Array, pa.Array]:

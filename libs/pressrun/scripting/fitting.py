@@ -55,7 +55,7 @@ def fit_column(
         if tag is Tag.SAME and not field.equals(was, check_metadata=True):
             tag, values = _as_seen_by_lua(values, was, zone)
         try:
-            fitted = _convert(tag, values, field, zone)
+            fitted = convert(tag, values, field, zone)
         except ValueError:
             index = _first_misfit(tag, values, field, zone)
             position = pc.indices_nonzero(rows)[index].as_py()
@@ -83,7 +83,7 @@ def _as_seen_by_lua(values: pa.Array, field: pa.Field, zone: ZoneInfo) -> tuple[
             return Tag.STRING, column_text(values, field, zone).cast(pa.binary())
 
 
-def _convert(tag: Tag, values: pa.Array, field: pa.Field, zone: ZoneInfo) -> pa.Array:
+def convert(tag: Tag, values: pa.Array, field: pa.Field, zone: ZoneInfo) -> pa.Array:
     """Raises ValueError if any value would change. Arrow's safe casts do the same."""
     match kind_of(field), tag:
         case (_, Tag.SAME) | (Kind.BOOLEAN, Tag.FALSE | Tag.TRUE):
@@ -154,7 +154,7 @@ def _from_zone(wall_times: pa.Array, zone: ZoneInfo) -> pa.Array:
 def _first_misfit(tag: Tag, values: pa.Array, field: pa.Field, zone: ZoneInfo) -> int:
     def fails_by(index: int) -> bool:
         try:
-            _convert(tag, values.slice(0, index + 1), field, zone)
+            convert(tag, values.slice(0, index + 1), field, zone)
         except ValueError:
             return True
         return False
