@@ -2,6 +2,8 @@
 
 import re
 
+from lxml import etree
+
 from pressrun.definition.document import Element
 from pressrun.definition.model import AddedColumn, ParameterType, SortKey
 from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
@@ -31,6 +33,14 @@ def sort_keys(element: Element) -> tuple[SortKey, ...]:
 def added_columns(element: Element, attribute: str = "add") -> tuple[AddedColumn, ...]:
     items = _items(element, attribute, _TYPED, "revenue:DECIMAL(12,2), band:STRING")
     return tuple(_added_column(element, name, item) for name, item in items.items())
+
+
+def typed_columns(text: str) -> tuple[AddedColumn, ...]:
+    """A list that is written as `add` is, but stands outside `report.xml`. Raises ValueError."""
+    try:
+        return added_columns(etree.Element("columns", add=text))
+    except InvalidArgument as error:
+        raise ValueError(error.message) from None
 
 
 def _added_column(element: Element, name: str, item: re.Match[str]) -> AddedColumn:

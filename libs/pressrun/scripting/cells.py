@@ -56,18 +56,22 @@ def unpack_columns(parts: Message) -> dict[str, Cells]:
         values = {
             Tag.INTEGER: unpack_numbers(integers, pa.int64()),
             Tag.FLOAT: unpack_numbers(floats, pa.float64()),
-            Tag.STRING: _unpack_strings(*texts[:2]),
-            Tag.DECIMAL: _unpack_strings(*texts[2:]).cast(pa.string()),
+            Tag.STRING: unpack_strings(*texts[:2]),
+            Tag.DECIMAL: unpack_strings(*texts[2:]).cast(pa.string()),
         }
         columns[name.decode(errors="replace")] = Cells(unpack_numbers(tags, pa.uint8()), values)
     return columns
+
+
+def column_names(parts: Message) -> list[str]:
+    return [name.decode(errors="replace") for name in parts[::_PARTS_PER_COLUMN]]
 
 
 def unpack_numbers(data: bytes, held: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(held, len(data) // held.byte_width, [None, pa.py_buffer(data)])
 
 
-def _unpack_strings(offsets: bytes, data: bytes) -> pa.BinaryArray:
+def unpack_strings(offsets: bytes, data: bytes) -> pa.BinaryArray:
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     strings = pa.Array.from_buffers(pa.large_binary(), len(offsets) // 8 - 1, buffers)
     strings.validate(full=True)

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from lxml import etree
 
-from pressrun.definition.column_lists import added_columns
+from pressrun.definition.column_lists import typed_columns
 from pressrun.definition.model import AddedColumn, Code, Value
-from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, LimitExceeded
+from pressrun.runtime.errors import FailedPrecondition, LimitExceeded
 from pressrun.runtime.settings import variable
 from pressrun.scripting.cells import unpack_columns, unpack_numbers
 from pressrun.scripting.collector import Collector, ScriptedBatch
@@ -106,8 +105,8 @@ class _Preparation:
     def _declared(self, name: str, columns: str) -> tuple[AddedColumn, ...]:
         """A list's `columns`, which is written as a transform's `add` is."""
         try:
-            return added_columns(etree.Element("prepare", add=columns))
-        except (InvalidArgument, ValueError):
+            return typed_columns(columns)
+        except ValueError:
             raise self._failure(
                 name,
                 f'columns = "{columns}" cannot be read. List each name once with its type, as in '

@@ -80,6 +80,10 @@ class Sandbox:
             raise self._failure(*(part.decode(errors="replace") for part in message[1:]))
         return message
 
+    def renew(self) -> None:
+        """Start the limit on time afresh, for a stage that is limited call by call."""
+        self._deadline = time.monotonic() + self._limits.script_seconds
+
     def _read_size(self) -> int:
         return int(_SIZE.unpack(self._read(_SIZE.size))[0])
 

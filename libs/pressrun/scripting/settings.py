@@ -6,7 +6,7 @@ from pressrun.runtime.settings import SettingsGroup
 
 
 class ScriptSettings(SettingsGroup):
-    """What a report's scripts may use."""
+    """What the scripts of a report or a view may use."""
 
     script_seconds: PositiveFloat = 60
     """How long each Lua script may take, from its start to its last row."""
@@ -16,3 +16,5 @@ class ScriptSettings(SettingsGroup):
     """The values (rows times columns) that `<prepare>` may load, over the datasets that it uses."""
     max_script_columns: PositiveInt = 1000
     """The undeclared columns that a Lua script may add to one dataset."""
+    script_instructions: PositiveInt = 500_000_000
+    """The Lua instructions that one call of a view's `map`, `reduce` or `summarize` may take."""

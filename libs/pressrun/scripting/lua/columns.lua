@@ -125,6 +125,21 @@ function columns.row_maker(names)
   return load("local lists, i = ...; return {" .. concat(fields, ",") .. "}", "=pressrun", "t", {})
 end
 
+-- A function that takes a batch of rows from a message, and gives their count and the nth row.
+function columns.batch_reader(names)
+  local make_row = columns.row_maker(names)
+  return function(message)
+    local count, lists = tonumber(message()), {}
+    for position = 1, count > 0 and #names or 0 do
+      lists[position] = columns.read(message, count)
+    end
+    return count, function(i)
+      return make_row(lists, i)
+    end
+  end
+end
+
+columns.append_strings = append_strings
 columns.pack_list = pack_list
 
 return columns

@@ -8,10 +8,15 @@ local format, metatable_of, next, type = string.format, debug.getmetatable, next
 
 local rows = {}
 
-local function check_name(name)
+function rows.check_name(name)
   if type(name) ~= "string" or name == "" or not utf8.len(name) then
     error(format('a row must name its columns, as in {total = 1}, but has the key "%s"', name), 0)
   end
+end
+
+function rows.refuse(name, kind)
+  local remedy = "Give it a string, a number, a decimal, a boolean or nil"
+  error(format("column %s cannot hold a %s. %s", name, kind, remedy), 0)
 end
 
 -- `originals` holds the input's values by column name, for telling which ones were left alone.
@@ -32,7 +37,7 @@ function rows.gather(originals, dropped)
     for name, value in next, row do
       local list = lists[name]
       if not list then
-        check_name(name)
+        rows.check_name(name)
         list = {}
         lists[name] = list
       end
@@ -53,8 +58,7 @@ function rows.gather(originals, dropped)
         local position, kind = columns.write(parts, name, list, count, originals[name], origins)
         if position then
           place.row = numbers[position]
-          local remedy = "Give it a string, a number, a decimal, a boolean or nil"
-          error(format("column %s cannot hold a %s. %s", name, kind, remedy), 0)
+          rows.refuse(name, kind)
         end
       end
     end

@@ -5,16 +5,8 @@ local place = require("place")
 local rows = require("rows")
 local wire = require("wire")
 
-local function listed(message)
-  local names = {}
-  for name in message do
-    names[#names + 1] = name
-  end
-  return names
-end
-
 return function(script)
-  local names, dropped, done = listed(wire.receive()), {}, 0
+  local names, dropped, done = wire.receive_list(), {}, 0
   for name in wire.receive() do
     dropped[name] = true
   end

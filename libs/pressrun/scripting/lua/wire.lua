@@ -23,6 +23,20 @@ function wire.receive()
   end
 end
 
+function wire.receive_list()
+  local parts = {}
+  for part in wire.receive() do
+    parts[#parts + 1] = part
+  end
+  return parts
+end
+
+-- Sends a request, and gives the reply.
+function wire.ask(...)
+  wire.send({ ... })
+  return wire.receive()
+end
+
 function wire.send(parts)
   stdout:write(pack("=j", #parts))
   for i = 1, #parts do

@@ -1,0 +1,92 @@
+-- Keys and values as Lua source: how they cross the shuffle. Lua's own compiler reads them back.
+
+local decimal = require("decimal")
+
+local find, format, gsub, concat, sort =
+  string.find, string.format, string.gsub, table.concat, table.sort
+local metatable_of, number_type, tointeger = debug.getmetatable, math.type, math.tointeger
+local Decimal, decimal_text = decimal.metatable, decimal.text_of
+local next, setmetatable, type = next, setmetatable, type
+
+local MAX_DEPTH = 32
+
+local MAKERS = {
+  D = decimal.from,
+  U = function(units, scale)
+    return setmetatable({ units, scale }, Decimal)
+  end,
+}
+
+local literals = {}
+
+local function check_depth(depth)
+  if depth > MAX_DEPTH then
+    error(format("a table holds itself, or is nested more than %d deep", MAX_DEPTH), 0)
+  end
+end
+
+local function write(value, depth)
+  local kind = type(value)
+  if kind ~= "table" then
+    if kind == "function" or kind == "thread" then
+      error(format("a %s cannot be emitted. Give strings, numbers, booleans or tables", kind), 0)
+    end
+    return format("%q", value)
+  elseif metatable_of(value) == Decimal then
+    if type(value[1]) == "number" then
+      return format("U(%q,%d)", value[1], value[2])
+    end
+    return format("D%q", decimal_text(value))
+  end
+  check_depth(depth)
+  local fields, count = {}, 0
+  for name, member in next, value do
+    count = count + 1
+    local kind = type(member)
+    if type(name) == "string" and (kind == "string" or kind == "number") then
+      fields[count] = format("[%q]=%q", name, member)
+    else
+      fields[count] = "[" .. write(name, depth + 1) .. "]=" .. write(member, depth + 1)
+    end
+  end
+  return "{" .. concat(fields, ",") .. "}"
+end
+
+function literals.write(value)
+  return write(value, 1)
+end
+
+-- The same text for equal keys: 2, 2.0 and decimal("2.00") are one, and tables go by their fields.
+local function identity(key, depth)
+  if metatable_of(key) == Decimal then
+    local digits = decimal_text(key)
+    return find(digits, ".", 1, true) and (gsub(digits, "%.?0*$", "")) or digits
+  elseif type(key) == "table" then
+    check_depth(depth)
+    local fields = {}
+    for name, member in next, key do
+      fields[#fields + 1] = identity(name, depth + 1) .. "=" .. identity(member, depth + 1)
+    end
+    sort(fields)
+    return "{" .. concat(fields, ",") .. "}"
+  elseif number_type(key) then
+    local whole = tointeger(key)
+    if whole or key ~= key or key == math.huge or key == -math.huge then
+      return format(whole and "%d" or "%q", whole or key)
+    end
+    return identity(decimal.from(key))
+  end
+  return write(key, depth)
+end
+
+function literals.identity(key)
+  return identity(key, 1)
+end
+
+-- The list of the values whose texts stand in `listed`, each followed by a comma.
+function literals.read(listed)
+  local make, problem = load("return {" .. listed .. "}", "=pressrun", "t", MAKERS)
+  return (make or error(problem, 0))()
+end
+
+return literals

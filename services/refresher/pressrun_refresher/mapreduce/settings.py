@@ -1,0 +1,24 @@
+"""Limits on a view's Lua stages."""
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from pressrun.scripting.settings import ScriptSettings
+from pressrun_refresher.queries.settings import QuerySettings
+
+
+class MapReduceSettings(ScriptSettings, QuerySettings):
+    map_task_rows: PositiveInt = 50_000
+    """The rows that one `map` task takes, unless a single file of the input has more."""
+    shuffle_partitions: int = Field(default=8, ge=1, le=256)
+    """How many `reduce` tasks a refresh has at most. The order of its rows depends on it."""
+    shuffle_batch_bytes: PositiveInt = 16 * 2**20
+    """The emitted data that a task holds in memory before it writes it to files."""
+    yield_after_seconds: PositiveFloat = 30
+    """How long a `map` or `reduce` task runs before it lets others go first, unless its view sets
+    `yield_after`."""
+    max_failed_keys: PositiveInt = 100
+    """The failed keys that a refresh lists under `on_error: collect`. All are counted."""
+    max_summary_bytes: PositiveInt = 64 * 1024
+    """The size of what `summarize` returns, as JSON."""
+    max_stage_characters: PositiveInt = 100_000
+    """The length of each of a view's `map`, `reduce` and `summarize`."""
