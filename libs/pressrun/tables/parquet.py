@@ -1,6 +1,6 @@
 """Rows to Parquet files in the blob store, and back. Memory follows one file, not the row count."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -19,11 +19,20 @@ class ManifestWriter:
     """Cuts a stream of batches into files named `<prefix><n>.parquet`.
 
     A file takes at most `file_rows` rows and `file_bytes` of Arrow data, which Parquet only
-    shrinks. One row larger than that gets a file to itself.
+    shrinks. One row larger than that gets a file to itself. `on_file` is shown each file's rows.
     """
 
-    def __init__(self, blobs: Blobs, prefix: str, *, file_rows: int, file_bytes: int) -> None:
+    def __init__(
+        self,
+        blobs: Blobs,
+        prefix: str,
+        *,
+        file_rows: int,
+        file_bytes: int,
+        on_file: Callable[[ParquetFile, pa.Table], None] = lambda file, rows: None,
+    ) -> None:
         self._blobs = blobs
+        self._on_file = on_file
         self._prefix = prefix
         self._file_rows = file_rows
         self._file_bytes = file_bytes
@@ -62,6 +71,7 @@ class ManifestWriter:
         self._files.append(
             write_file(self._blobs, f"{self._prefix}{len(self._files)}.parquet", table)
         )
+        self._on_file(self._files[-1], table)
         self._pending, self._pending_rows, self._pending_bytes = [], 0, 0
 
 

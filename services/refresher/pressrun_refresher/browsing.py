@@ -1,0 +1,79 @@
+"""`SourceService`: a look at the database behind a connection."""
+
+import base64
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.refresher.v1 import source_pb2 as pb
+from pressrun.definition.problems import located
+from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
+from pressrun.runtime.rpc.paging import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE
+from pressrun_refresher.pipeline.logins import Logins
+from pressrun_refresher.sources.connect import Sources
+from pressrun_refresher.sources.interface import Access, Session, Table
+
+
+class SourceService:
+    def __init__(self, logins: Logins, sources: Sources) -> None:
+        self._logins = logins
+        self._sources = sources
+
+    async def test_connection(
+        self, request: pb.TestConnectionRequest, caller: Caller
+    ) -> pb.TestConnectionResponse:
+        async with self._session(caller, request.connection) as session:
+            return pb.TestConnectionResponse(server=await session.test())
+
+    async def list_tables(
+        self, request: pb.ListTablesRequest, caller: Caller
+    ) -> pb.ListTablesResponse:
+        if request.page_size < 0:
+            raise InvalidArgument("BAD_PAGE_SIZE", "page_size cannot be negative.")
+        size = min(request.page_size or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
+        last = _from_token(request.page_token)
+        async with self._session(caller, request.connection) as session:
+            tables = await session.tables()
+        rest = sorted((table for table in tables if _place(table) > last), key=_place)
+        return pb.ListTablesResponse(
+            tables=map(_to_message, rest[:size]),
+            next_page_token=_to_token(rest[size - 1]) if len(rest) > size else "",
+        )
+
+    @asynccontextmanager
+    async def _session(self, caller: Caller, connection: str) -> AsyncIterator[Session]:
+        login = await self._logins.login(caller, connection)
+        with located(f"Connection {connection}"):
+            try:
+                async with self._sources.session(Access(login.resolved.url)) as session:
+                    yield session
+            except Unavailable as error:
+                # Left as it is, clients would take it for an outage of Pressrun's, and try again.
+                raise FailedPrecondition(error.reason, error.message) from None
+
+
+def _place(table: Table) -> tuple[str, ...]:
+    return table.schema, table.name
+
+
+def _to_token(table: Table) -> str:
+    return base64.urlsafe_b64encode(json.dumps(_place(table)).encode()).decode()
+
+
+def _from_token(token: str) -> tuple[str, ...]:
+    try:
+        return tuple(map(str, json.loads(base64.urlsafe_b64decode(token)))) if token else ()
+    except (ValueError, TypeError):
+        raise InvalidArgument(
+            "BAD_PAGE_TOKEN", "page_token is not one that an earlier page gave."
+        ) from None
+
+
+def _to_message(table: Table) -> pb.SourceTable:
+    columns = [
+        pb.SourceColumn(name=c.name, type=c.type, nullable=c.nullable) for c in table.columns
+    ]
+    return pb.SourceTable(
+        schema=table.schema, name=table.name, is_view=table.is_view, columns=columns
+    )

@@ -1,0 +1,1 @@
+"""Captures: the snapshots of data that runs are rendered from."""

@@ -1,0 +1,178 @@
+"""The program of a capture: a run's sources, side by side, and then its queries in order."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime
+
+from sqlalchemy import Connection
+
+from pressrun.api.common.v1.common_pb2 import Caller, DataAccess
+from pressrun.api.common.v1.manifest_pb2 import Manifest
+from pressrun.api.events.v1.events_pb2 import CaptureFinished
+from pressrun.api.refresher.v1.internal_pb2 import Snapshot
+from pressrun.api.refresher.v1.work_pb2 import QueryTask, SortTask
+from pressrun.api.renderer.v1.internal_pb2 import GetRunDefinitionRequest, RunDefinition
+from pressrun.api.renderer.v1.internal_pb2_grpc import RendererInternalServiceStub
+from pressrun.definition.model import Report, SqlSource, Value, ViewSource
+from pressrun.definition.package import Package
+from pressrun.definition.parameters import bind_parameters
+from pressrun.definition.parser import parse_report
+from pressrun.definition.problems import located
+from pressrun.runtime.errors import Aborted, FailedPrecondition
+from pressrun.runtime.service import Runtime
+from pressrun_refresher.collection import Collection
+from pressrun_refresher.pipeline import lifecycle
+from pressrun_refresher.pipeline.attempt import Attempt, Publication, side_by_side, step
+from pressrun_refresher.pipeline.logins import Login
+from pressrun_refresher.pipeline.reading import Wanted, read_all
+from pressrun_refresher.refreshes.requests import check_not_archived
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.views import rules, store
+from pressrun_refresher.views.reading import ViewReader
+
+
+class Capturing:
+    def __init__(
+        self, runtime: Runtime[RefresherSettings], views: ViewReader, collection: Collection
+    ) -> None:
+        self.runtime = runtime
+        self.views = views
+        self.collection = collection
+        self._renderer = RendererInternalServiceStub(runtime.peers.channel)
+
+    async def capture(self, attempt: Attempt) -> Publication:
+        pipeline = attempt.pipeline
+        attempt.log_as(run=pipeline.subject_id)
+        request = GetRunDefinitionRequest(run_id=pipeline.subject_id)
+        definition = await self._renderer.GetRunDefinition(request)
+        caller = await attempt.logins.caller(pipeline.account_id, pipeline.principal_id)
+        report = await asyncio.to_thread(
+            lambda: parse_report(Package.from_zip(definition.package, attempt.settings))
+        )
+        capture = _Capture(self, attempt, caller, definition, report)
+        await capture.read_sources()
+        await capture.sort_views()
+        await capture.run_queries()
+        return capture.publish
+
+
+class _Capture:
+    def __init__(
+        self,
+        capturing: Capturing,
+        attempt: Attempt,
+        caller: Caller,
+        definition: RunDefinition,
+        report: Report,
+    ) -> None:
+        self._runtime = capturing.runtime
+        self._views = capturing.views
+        self._collection = capturing.collection
+        self._attempt = attempt
+        self._caller = caller
+        self._definition = definition
+        self._report = report
+        self._datasets: dict[str, Manifest] = {}
+        self._logins: dict[str, Login] = {}
+        """By connection."""
+        self._view_ids: set[str] = set()
+
+    async def read_sources(self) -> None:
+        """Every right is checked before anything is read.
+
+        Connections are read apart from each other and from stored views, so that no capture holds
+        sessions on one while it waits for another.
+        """
+        given = {name: value.values for name, value in self._definition.parameters.items()}
+        parameters = bind_parameters(self._report.parameters, given, self._attempt.settings)
+        queries: defaultdict[str, dict[str, Wanted]] = defaultdict(dict)
+        stored: defaultdict[str, list[str]] = defaultdict(list)
+        for source in self._report.sources:
+            with located(_place(source.name)):
+                if isinstance(source, SqlSource):
+                    await self._sign_in(source.connection)
+                    queries[source.connection][source.name] = self._query_of(source, parameters)
+                    continue
+                if not isinstance(source, ViewSource):
+                    raise FailedPrecondition("SOURCE_NOT_SUPPORTED", "Files cannot be captured.")
+                view = await self._runtime.database.read(
+                    store.get_readable, self._caller, source.view
+                )
+                if rules.is_live(view.definition):
+                    check_not_archived(view)
+                    self._view_ids.add(view.id)
+                    await self._sign_in(view.definition.connection)
+                    wanted = rules.query_of(view.definition, _place(source.name))
+                    queries[view.definition.connection][source.name] = wanted
+                else:
+                    stored[source.view].append(source.name)
+        await side_by_side(
+            [
+                *(self._read_connection(name, wanted) for name, wanted in queries.items()),
+                *(self._take_stored(view, names) for view, names in stored.items()),
+            ]
+        )
+
+    async def sort_views(self) -> None:
+        sources = [s for s in self._report.sources if isinstance(s, ViewSource) and s.order]
+        steps = []
+        for source in sources:
+            order = [SortTask.Key(column=k.column, descending=k.descending) for k in source.order]
+            task = SortTask(rows=self._datasets[source.name], order=order)
+            steps.append(step(task, _place(source.name)))
+        for source, rows in zip(sources, await self._attempt.run(steps), strict=True):
+            self._datasets[source.name] = rows
+            self._attempt.log_step("sort", rows.row_count, of=_place(source.name))
+
+    async def run_queries(self) -> None:
+        for query in self._report.queries:
+            task = QueryTask(
+                name=query.name,
+                package=self._definition.package,
+                parameters=self._definition.parameters,
+                time_zone=self._definition.time_zone,
+                datasets=self._datasets,
+            )
+            (rows,) = await self._attempt.run([step(task, f"Query {query.name}")])
+            self._datasets[query.name] = rows
+            self._attempt.log_step("query", rows.row_count, of=f"Query {query.name}")
+
+    def publish(self, tx: Connection, now: datetime) -> int:
+        capture = self._attempt.pipeline
+        lifecycle.change(tx, capture.id, snapshot=Snapshot(datasets=self._datasets))
+        self._collection.name_only(tx, capture.id, self._datasets.values(), now)
+        access = DataAccess(
+            login_ids=sorted(login.resolved.login_id for login in self._logins.values()),
+            view_ids=sorted(self._view_ids),
+        )
+        event = CaptureFinished(run_id=capture.subject_id, snapshot_id=capture.id, access=access)
+        self._runtime.outbox.add(tx, event)
+        return sum(rows.row_count for rows in self._datasets.values())
+
+    def _query_of(self, source: SqlSource, parameters: Mapping[str, Value]) -> Wanted:
+        zone, place = self._definition.time_zone or "UTC", _place(source.name)
+        return Wanted(source.sql, zone, place, parameters, source.key, source.order)
+
+    async def _sign_in(self, connection: str) -> None:
+        if connection not in self._logins:
+            self._logins[connection] = await self._attempt.logins.login(self._caller, connection)
+
+    async def _read_connection(self, connection: str, wanted: Mapping[str, Wanted]) -> None:
+        manifests = await read_all(self._attempt, self._logins[connection], list(wanted.values()))
+        self._datasets.update(zip(wanted, manifests, strict=True))
+
+    async def _take_stored(self, view_name: str, names: list[str]) -> None:
+        """The snapshot names the view's files, and copies nothing."""
+        with located(_place(names[0])):
+            view = await self._views.with_result(self._caller, view_name)
+        if view.result is None:
+            raise Aborted("VIEW_IS_LIVE", f"The view {view_name} was made live during the capture.")
+        manifest = view.result.manifest
+        await self._attempt.write(self._collection.name_also, self._attempt.pipeline.id, [manifest])
+        self._view_ids.add(view.id)
+        self._datasets.update(dict.fromkeys(names, manifest))
+
+
+def _place(source: str) -> str:
+    return f"Source {source}"

@@ -1,0 +1,115 @@
+"""A run's snapshot, from its request to its release. Also `RefresherInternalService`."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from pressrun.api.common.v1.common_pb2 import DataAccess
+from pressrun.api.events.v1.events_pb2 import CaptureFinished, CaptureRequested, SnapshotReleased
+from pressrun.api.refresher.v1 import internal_pb2 as pb
+from pressrun.runtime.errors import Cancelled, NotFound, PermissionDenied, PressrunError
+from pressrun.runtime.failures import to_failure
+from pressrun.runtime.permissions import Permission, is_admin, require
+from pressrun.runtime.service import Runtime
+from pressrun_refresher.collection import Collection
+from pressrun_refresher.pipeline import lifecycle
+from pressrun_refresher.pipeline.lifecycle import REMEMBER, Kind, Lifecycle
+from pressrun_refresher.pipeline.logins import Logins
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.tables import pipelines
+from pressrun_refresher.views import rules, store
+
+
+class CaptureFailures:
+    """A capture that succeeds tells the renderer as it publishes."""
+
+    def __init__(self, runtime: Runtime[RefresherSettings], collection: Collection) -> None:
+        self._outbox = runtime.outbox
+        self._collection = collection
+
+    def ended(
+        self, tx: Connection, capture: Row[Any], error: PressrunError | None, now: datetime
+    ) -> None:
+        if error is None:
+            return
+        self._collection.name_only(tx, capture.id, [], now)
+        lifecycle.change(tx, capture.id, expire_time=now + REMEMBER)
+        if error.reason != "SNAPSHOT_RELEASED":
+            event = CaptureFinished(
+                run_id=capture.subject_id, snapshot_id=capture.id, failure=to_failure(error)
+            )
+            self._outbox.add(tx, event)
+
+
+class Snapshots:
+    def __init__(
+        self,
+        runtime: Runtime[RefresherSettings],
+        logins: Logins,
+        pipelines: Lifecycle,
+        collection: Collection,
+    ) -> None:
+        self._database = runtime.database
+        self._clock = runtime.clock
+        self._logins = logins
+        self._lifecycle = pipelines
+        self._collection = collection
+
+    async def on_capture_requested(self, event: CaptureRequested) -> None:
+        await self._database.write(
+            self._lifecycle.queue_if_new,
+            event.snapshot_id,
+            Kind.CAPTURE,
+            self._clock(),
+            account_id=event.account_id,
+            subject_id=event.run_id,
+            principal_id=event.principal_id,
+        )
+
+    async def on_snapshot_released(self, event: SnapshotReleased) -> None:
+        def release(tx: Connection) -> None:
+            now, snapshot_id = self._clock(), event.snapshot_id
+            # If this has overtaken the request, the row is what makes that one do nothing.
+            self._lifecycle.queue_if_new(
+                tx, snapshot_id, Kind.CAPTURE, now, account_id=event.account_id, subject_id=""
+            )
+            stop = Cancelled("SNAPSHOT_RELEASED", "The run no longer needs its data.")
+            self._lifecycle.cancel(tx, pipelines.c.id == snapshot_id, stop, now)
+            lifecycle.change(tx, snapshot_id, snapshot=None, expire_time=now + REMEMBER)
+            self._collection.name_only(tx, snapshot_id, [], now)
+
+        await self._database.write(release)
+
+    async def get_snapshot(self, request: pb.GetSnapshotRequest) -> pb.Snapshot:
+        row = await self._database.read(lifecycle.find, request.snapshot_id)
+        if row is None or row.snapshot is None:
+            raise NotFound("SNAPSHOT_NOT_FOUND", "The run's data is gone. Start a new run.")
+        snapshot: pb.Snapshot = row.snapshot
+        return snapshot
+
+    async def check_views(self, request: pb.CheckViewsRequest) -> DataAccess:
+        caller = request.caller
+        require(caller, Permission.VIEW_READ)
+
+        def read(tx: Connection) -> list[Row[Any]]:
+            for view_id in request.view_ids:
+                view = store.by_id(tx, view_id)
+                if view and view.account_id == caller.account_id:
+                    store.check_open(caller, view)
+                # Administrators may read a deleted view's data, or else nobody could.
+                elif view or not is_admin(caller):
+                    raise PermissionDenied(
+                        "VIEW_NOT_SHARED",
+                        "This data came from a view that this account no longer has. "
+                        "Run the report again, or ask an administrator.",
+                    )
+            return [store.get_open(tx, caller, name) for name in dict.fromkeys(request.names)]
+
+        named = await self._database.read(read)
+        used = DataAccess(view_ids=[*request.view_ids, *(view.id for view in named)])
+        for view in named:
+            if rules.is_live(view.definition):
+                login = await self._logins.login(caller, view.definition.connection)
+                used.login_ids.append(login.resolved.login_id)
+        return used

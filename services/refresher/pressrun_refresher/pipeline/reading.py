@@ -1,0 +1,169 @@
+"""Reading queries from one connection: all from one snapshot, where the database can share it."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import islice
+
+from pressrun.api.common.v1.manifest_pb2 import Manifest
+from pressrun.api.refresher.v1.refresh_pb2 import RefreshPlan
+from pressrun.api.refresher.v1.work_pb2 import MergeRules, ReadResult, ReadTask
+from pressrun.definition.model import Code, SortKey, Value
+from pressrun.definition.problems import located
+from pressrun.runtime.errors import Aborted, FailedPrecondition
+from pressrun.tables.manifest import concatenate
+from pressrun_refresher.pipeline.attempt import Attempt, Grant
+from pressrun_refresher.pipeline.logins import Login
+from pressrun_refresher.sources.connect import shares_snapshots
+from pressrun_refresher.sources.interface import Access, Plan, Session
+
+_CRAMPED = "Read as one stream, because the connection's max_sessions leaves none for a snapshot."
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A query to read."""
+
+    sql: Code | str
+    time_zone: str
+    place: str = ""
+    """What its errors are said to be in."""
+    parameters: Mapping[str, Value] = field(default_factory=dict)
+    key: Sequence[str] = ()
+    order: Sequence[SortKey] = ()
+    without_snapshot: bool = False
+    merge_rules: MergeRules | None = None
+
+
+@dataclass(frozen=True)
+class Planned:
+    wanted: Wanted
+    plan: Plan
+    source_time: datetime | None
+    """The source's clock before any row was seen. Asked only for a query with merge rules."""
+
+    def describe(self, preface: str = "") -> RefreshPlan:
+        return RefreshPlan(
+            method=RefreshPlan.METHOD_CHUNKS if self.plan.split else RefreshPlan.METHOD_STREAM,
+            reason=preface + self.plan.reason,
+            row_count=self.plan.rows,
+            chunk_count=len(self.plan.chunks),
+        )
+
+
+@dataclass(frozen=True)
+class Rows:
+    manifest: Manifest
+    chunks: Sequence[ReadResult]
+
+
+@asynccontextmanager
+async def reading(attempt: Attempt, login: Login, zone: str) -> AsyncIterator["Reader"]:
+    """Wait for free sessions, and hold a snapshot for as long as the block lasts."""
+    resolved = login.resolved
+    holds = shares_snapshots(resolved.url) and resolved.max_sessions > 1
+    async with attempt.admitted(login, holder=holds) as grant, AsyncExitStack() as stack:
+        holder = snapshot = None
+        if holds:
+            with located(f"Connection {login.connection}"):
+                session = attempt.sources.session(Access(resolved.url, zone))
+                holder = await stack.enter_async_context(session)
+                snapshot = await holder.export_snapshot()
+        yield Reader(attempt, grant, zone, holder, snapshot)
+
+
+async def read_all(attempt: Attempt, login: Login, wanted: Sequence[Wanted]) -> list[Manifest]:
+    if len(wanted) > 1 and login.resolved.max_sessions < 2 and shares_snapshots(login.resolved.url):
+        raise FailedPrecondition(
+            "TOO_FEW_SESSIONS",
+            f"Sources on one connection are read from one snapshot, which takes two sessions, and "
+            f"{login.connection} allows one. Raise its max_sessions.",
+        )
+    async with reading(attempt, login, wanted[0].time_zone) as reader:
+        planned = [await reader.plan(each) for each in wanted]
+        return [rows.manifest for rows in await reader.read(planned)]
+
+
+class Reader:
+    """It does one thing at a time."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        grant: Grant,
+        zone: str,
+        holder: Session | None,
+        snapshot: str | None,
+    ) -> None:
+        self._attempt = attempt
+        self._grant = grant
+        self._zone = zone
+        self._holder = holder
+        self._snapshot = snapshot
+
+    async def plan(self, wanted: Wanted) -> Planned:
+        cramped = shares_snapshots(self._grant.login.resolved.url) and not self._snapshot
+        with located(wanted.place) if wanted.place else nullcontext():
+            async with self._session(wanted.time_zone) as session:
+                query = await session.prepare(wanted.sql, wanted.parameters)
+                source_time = None
+                if wanted.merge_rules:
+                    # The holder's transaction is the older one, if this is another session.
+                    source_time = (await (self._holder or session).clock()).instant
+                    # A column that cannot say when a row changed is refused now, and not next time.
+                    session.changed_since(query, wanted.merge_rules.modified_column, source_time)
+                plan = await session.plan(
+                    query,
+                    key=() if cramped else wanted.key,
+                    order=wanted.order,
+                    chunk_rows=self._attempt.settings.chunk_rows,
+                    without_snapshot=wanted.without_snapshot,
+                )
+        if cramped:
+            plan = replace(plan, reason=_CRAMPED)
+        self._attempt.log_step("plan", plan.rows, reason=plan.reason, **_named(wanted))
+        return Planned(wanted, plan, source_time)
+
+    async def read(
+        self, planned: Sequence[Planned], shown: RefreshPlan | None = None
+    ) -> list[Rows]:
+        """One stage, with a task for each chunk of each query."""
+        steps = []
+        for each in planned:
+            wanted, query = each.wanted, each.plan.query.to_bytes()
+            for chunk in each.plan.chunks:
+                keys = chunk.range.to_text()
+                task = ReadTask(query=query, range=keys, merge_rules=wanted.merge_rules)
+                steps.append(self._grant.step(task, wanted.time_zone, wanted.place, self._snapshot))
+        results = iter(await self._attempt.run(steps, self._grant, shown))
+        return [self._assemble(p, list(islice(results, len(p.plan.chunks)))) for p in planned]
+
+    def _assemble(self, planned: Planned, chunks: Sequence[ReadResult]) -> Rows:
+        wanted, plan = planned.wanted, planned.plan
+        with located(wanted.place) if wanted.place else nullcontext():
+            for chunk, read in zip(plan.chunks, chunks, strict=True):
+                if plan.counts_are_exact and read.manifest.row_count != chunk.rows:
+                    raise Aborted(
+                        "ROW_COUNT_MISMATCH",
+                        f"A chunk gave {read.manifest.row_count:,} rows, where {chunk.rows:,} "
+                        "were counted in the same snapshot. Remove the key, so that the query is "
+                        "read in one statement.",
+                    )
+            manifest = concatenate([chunk.manifest for chunk in chunks])
+        self._attempt.log_step("read", manifest.row_count, **_named(wanted))
+        return Rows(manifest, chunks)
+
+    @asynccontextmanager
+    async def _session(self, zone: str) -> AsyncIterator[Session]:
+        """Any but the holder uses the grant's room for a task, as none is running."""
+        if self._holder and zone == self._zone:
+            yield self._holder
+            return
+        access = Access(self._grant.login.resolved.url, zone)
+        async with self._attempt.sources.session(access, self._snapshot) as session:
+            yield session
+
+
+def _named(wanted: Wanted) -> dict[str, str]:
+    return {"of": wanted.place} if wanted.place else {}

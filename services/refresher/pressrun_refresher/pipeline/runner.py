@@ -1,0 +1,160 @@
+"""Claims pipelines for this replica, drives their programs, and keeps their leases."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+import structlog
+from sqlalchemy import Connection, Row, select, update
+
+from pressrun.runtime.errors import (
+    Aborted,
+    DeadlineExceeded,
+    PressrunError,
+    Unavailable,
+)
+from pressrun.runtime.failures import unexpected
+from pressrun.runtime.loops import Loop
+from pressrun.runtime.state import claims
+from pressrun.runtime.state.database import take_turn
+from pressrun_refresher.pipeline import lifecycle
+from pressrun_refresher.pipeline.attempt import Attempt, Program, Publication, Replica
+from pressrun_refresher.pipeline.lifecycle import RENEW, START, UNFINISHED, Kind, Lifecycle
+from pressrun_refresher.tables import pipelines
+
+log = structlog.get_logger()
+
+_BATCH = 100
+_OWN_OUTAGES = ("SERVER_UNREACHABLE", "NO_ANSWER", "STATE_UNAVAILABLE")
+"""Another of Pressrun's parts is away. That is waited out, and costs no attempt."""
+
+
+class Runner:
+    def __init__(
+        self, replica: Replica, pipelines: Lifecycle, programs: Mapping[Kind, Program]
+    ) -> None:
+        self._replica = replica
+        self._database = replica.runtime.database
+        self._settings = replica.runtime.settings
+        self._clock = replica.runtime.clock
+        self._lifecycle = pipelines
+        self._programs = programs
+        self._held: dict[str, asyncio.Task[None]] = {}
+        """By claim token."""
+        self._driving: set[asyncio.Task[None]] = set()
+
+    @property
+    def loops(self) -> list[Loop]:
+        # A renewal is also how this replica hears that another has cancelled a pipeline.
+        every = min(self._settings.lease_seconds / 3, 1)
+        return [Loop(START, self.start_ready, every), Loop(RENEW, self.renew_held, every)]
+
+    async def start_ready(self, now: datetime) -> int:
+        claimed = await self._database.write(self._claim_ready, list(self._held), now)
+        for row in claimed:
+            task = self._held[row.claim_token] = asyncio.create_task(self._drive(row))
+            self._driving.add(task)
+            task.add_done_callback(self._driving.discard)
+        return len(claimed) // _BATCH
+
+    async def renew_held(self, now: datetime) -> int:
+        if tokens := set(self._held):
+            renewal = (
+                update(pipelines)
+                .where(UNFINISHED, pipelines.c.claim_token.in_(tokens))
+                .values(lease_end_time=now + timedelta(seconds=self._settings.lease_seconds))
+                .returning(pipelines.c.claim_token)
+            )
+            for token in tokens - await self._database.write(lambda tx: set(tx.scalars(renewal))):
+                if lost := self._held.pop(token, None):
+                    lost.cancel()
+        return 0
+
+    async def close(self) -> None:
+        """Give back what is under way, so that another replica need not wait out its lease."""
+        tokens = list(self._held)
+        for task in self._driving:
+            task.cancel()
+        await asyncio.gather(*self._driving, return_exceptions=True)
+
+        def give_back(tx: Connection) -> None:
+            for row in lifecycle.lock_unfinished(tx, pipelines.c.claim_token.in_(tokens)):
+                self._lifecycle.requeue(tx, row, self._clock())
+
+        with suppress(Unavailable):
+            await self._database.write(give_back)
+
+    def _claim_ready(self, tx: Connection, own: Collection[str], now: datetime) -> list[Row[Any]]:
+        take_turn(tx, START)
+        stranded = claims.lapsed(pipelines, now), pipelines.c.claim_token.not_in(own)
+        for row in lifecycle.lock_unfinished(tx, *stranded):
+            error = Unavailable(
+                "REPLICA_LOST", "The refresher stopped answering during the read. See its log."
+            )
+            self._retry_or_fail(tx, row, error, now, delay_seconds=0)
+
+        other = pipelines.alias()
+        view_is_busy = select(other.c.id).where(
+            other.c.subject_id == pipelines.c.subject_id,
+            other.c.kind == Kind.REFRESH,
+            other.c.claim_token.is_not(None),
+        )
+        ready = pipelines.c.ready_time <= now
+        candidates = select(pipelines.c.id).where(UNFINISHED, ready).order_by(pipelines.c.id)
+        claimed = []
+        for pipeline_id in tx.scalars(candidates.where(~view_is_busy.exists()).limit(_BATCH)).all():
+            started = {"attempt": pipelines.c.attempt + 1, "ready_time": None, "plan": None}
+            guard, lease = ready & ~view_is_busy.exists(), self._settings.lease_seconds
+            if claims.claim_if(tx, pipelines, pipeline_id, guard, now, lease, **started):
+                claimed.append(lifecycle.find(tx, pipeline_id))
+        return [row for row in claimed if row]
+
+    async def _drive(self, row: Row[Any]) -> None:
+        attempt = Attempt(self._replica, row)
+        try:
+            publication = await self._programs[row.kind](attempt)
+            # From here on, losing the claim is no reason to be cancelled: this ends it.
+            self._held.pop(row.claim_token, None)
+            attempt.log_step("publish", await self._database.write(self._publish, row, publication))
+        except Exception as error:
+            self._held.pop(row.claim_token, None)
+            if not isinstance(error, PressrunError):
+                log.error("pipeline failed unexpectedly", exc_info=error)
+                error = unexpected(error)
+            # If the claim is lost there is nothing to record. If the state is away, it will lapse.
+            with suppress(Aborted, Unavailable):
+                await self._database.write(self._give_up, row, error)
+                attempt.log_step("fail", None, attempt=row.attempt, error=error.message)
+
+    def _publish(self, tx: Connection, claimed: Row[Any], publication: Publication) -> int:
+        row, now = lifecycle.lock_claimed(tx, claimed.id, claimed.claim_token), self._clock()
+        row_count = publication(tx, now)
+        self._lifecycle.succeed(tx, row, row_count, now)
+        return row_count
+
+    def _give_up(self, tx: Connection, claimed: Row[Any], error: PressrunError) -> None:
+        row, now = lifecycle.lock_claimed(tx, claimed.id, claimed.claim_token), self._clock()
+        delay = self._settings.task_retry_seconds
+        if error.reason in _OWN_OUTAGES:
+            self._lifecycle.requeue(tx, row, now, delay_seconds=delay)
+        elif isinstance(error, Aborted):  # A task asks for a new plan.
+            self._retry_or_fail(tx, row, error, now, 0)
+        elif isinstance(error, Unavailable | DeadlineExceeded):
+            self._retry_or_fail(tx, row, error, now, delay * 2 ** (row.attempt - 1))
+        else:
+            self._lifecycle.fail(tx, row, error, now)
+
+    def _retry_or_fail(
+        self,
+        tx: Connection,
+        row: Row[Any],
+        error: PressrunError,
+        now: datetime,
+        delay_seconds: float,
+    ) -> None:
+        if row.attempt < self._settings.refresh_attempts:
+            self._lifecycle.requeue(tx, row, now, delay_seconds=delay_seconds, spent=True)
+        else:
+            self._lifecycle.fail(tx, row, error, now)

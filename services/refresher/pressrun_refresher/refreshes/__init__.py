@@ -1,0 +1,1 @@
+"""Refreshes of stored views: when they run, and what they publish."""

@@ -1,0 +1,129 @@
+"""The program of a refresh: a partial one if it can be, and otherwise a full one."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from pressrun.api.refresher.v1.refresh_pb2 import RefreshPlan
+from pressrun.api.refresher.v1.work_pb2 import MergeResult, MergeTask, Part, StoredResult
+from pressrun.runtime.clock import from_timestamp, to_timestamp
+from pressrun.runtime.errors import NotFound, PermissionDenied
+from pressrun_refresher.collection import Collection
+from pressrun_refresher.pipeline.attempt import Attempt, Publication
+from pressrun_refresher.pipeline.logins import Login
+from pressrun_refresher.pipeline.reading import Planned, Rows, reading
+from pressrun_refresher.views import rules, store
+
+
+@dataclass(frozen=True)
+class _Result:
+    stored: StoredResult
+    watermark: datetime | None
+
+
+class Refreshing:
+    def __init__(self, collection: Collection) -> None:
+        self._collection = collection
+
+    async def refresh(self, attempt: Attempt) -> Publication:
+        # Read after the claim was made, so that any later change to the view revokes it.
+        view = await attempt.write(store.get, attempt.pipeline.subject_id)
+        attempt.log_as(view=view.name)
+        login = await _owners_login(attempt, view)
+        outcome = _why_full(attempt, view, login) or await _merge(attempt, view, login)
+        result = (
+            await _read_all(attempt, view, login, outcome) if isinstance(outcome, str) else outcome
+        )
+
+        def publish(tx: Connection, now: datetime) -> int:
+            store.change(
+                tx,
+                view.id,
+                result=result.stored,
+                watermark=result.watermark,
+                full_reason="no row has a modified time yet",
+            )
+            self._collection.name_only(tx, view.id, [result.stored.manifest], now)
+            return result.stored.manifest.row_count
+
+        return publish
+
+
+async def _owners_login(attempt: Attempt, view: Row[Any]) -> Login:
+    try:
+        owner = await attempt.logins.caller(view.account_id, view.owner_id)
+        return await attempt.logins.login(owner, view.definition.connection)
+    except (PermissionDenied, NotFound) as error:
+        raise PermissionDenied(
+            "OWNER_LOST_ACCESS",
+            f"The view refreshes as its owner, {view.owner}, who cannot read its source now. "
+            f"{error.message} Whoever saves the view again becomes its owner.",
+        ) from None
+
+
+def _why_full(attempt: Attempt, view: Row[Any], login: Login) -> str | None:
+    if rules.merge_rules(view.definition) is None:
+        return "the view's mode is full"
+    if view.watermark is None:
+        return str(view.full_reason)
+    if attempt.pipeline.full:
+        return "one was asked for"
+    if view.result.login_id != login.resolved.login_id:
+        return "the owner's login changed"
+    return None
+
+
+async def _merge(attempt: Attempt, view: Row[Any], login: Login) -> _Result | str:
+    """The merged result, or else why the refresh must be a full one after all."""
+    definition = view.definition
+    task = MergeTask(
+        sql=definition.sql,
+        rules=rules.merge_rules(definition),
+        stored=view.result,
+        watermark=to_timestamp(view.watermark),
+    )
+    task.overlap.FromTimedelta(rules.overlap_of(definition))
+    reason = (
+        f"Read the rows whose {definition.modified_column} is at or after the watermark, "
+        f"{view.watermark.isoformat()}, less the overlap."
+    )
+    plan = RefreshPlan(method=RefreshPlan.METHOD_PARTIAL, reason=reason, chunk_count=1)
+    async with attempt.admitted(login) as grant:
+        results = await attempt.run([grant.step(task, rules.zone_of(definition))], grant, plan)
+    merged: MergeResult = results[0]
+    if merged.full_reason:
+        return merged.full_reason
+    attempt.log_step("merge", merged.stored.manifest.row_count)
+    return _Result(merged.stored, from_timestamp(merged.watermark))
+
+
+async def _read_all(attempt: Attempt, view: Row[Any], login: Login, why: str) -> _Result:
+    wanted = rules.query_of(view.definition)
+    async with reading(attempt, login, wanted.time_zone) as reader:
+        planned = await reader.plan(wanted)
+        preface = f"A full refresh, because {why}. " if wanted.merge_rules else ""
+        (rows,) = await reader.read([planned], planned.describe(preface))
+    stored = StoredResult(manifest=rows.manifest, login_id=login.resolved.login_id)
+    if not wanted.merge_rules:
+        return _Result(stored, None)
+    stored.declared_schema = planned.plan.query.schema.serialize().to_pybytes()
+    stored.parts.extend(_parts(planned, rows))
+    for chunk in rows.chunks:
+        stored.spans.MergeFrom(chunk.spans)
+    return _Result(stored, _watermark(planned, rows))
+
+
+def _parts(planned: Planned, rows: Rows) -> list[Part]:
+    """Ranges that held no rows are parts too: rows may come to be in them."""
+    read = {chunk.part.range: chunk.part for chunk in rows.chunks}
+    ranges = (keys.to_text() for keys in planned.plan.ranges)
+    return [read.get(text, Part(range=text)) for text in ranges]
+
+
+def _watermark(planned: Planned, rows: Rows) -> datetime | None:
+    times = [from_timestamp(c.newest_time) for c in rows.chunks if c.HasField("newest_time")]
+    assert planned.source_time
+    # A row stamped in the future must not hide the changes that are made before then.
+    return min(max(times), planned.source_time) if times else None

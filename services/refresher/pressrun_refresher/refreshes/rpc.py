@@ -1,0 +1,158 @@
+"""`RefreshService`."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, select
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.refresher.v1 import refresh_pb2 as pb
+from pressrun.definition.limits import enforce
+from pressrun.definition.problems import quoted
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import Cancelled, InvalidArgument, NotFound
+from pressrun.runtime.rpc.paging import fetch_page
+from pressrun.runtime.service import Runtime
+from pressrun.runtime.state.database import insert_if_absent
+from pressrun_refresher.pipeline import lifecycle
+from pressrun_refresher.pipeline.lifecycle import Kind, Lifecycle
+from pressrun_refresher.pipeline.stages import Stages
+from pressrun_refresher.refreshes.requests import Requests, lock_refreshable
+from pressrun_refresher.refreshes.timing import TIMED
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.tables import pipelines, suspensions
+from pressrun_refresher.views import store
+
+
+class RefreshService:
+    def __init__(
+        self,
+        runtime: Runtime[RefresherSettings],
+        pipelines: Lifecycle,
+        stages: Stages,
+        requests: Requests,
+    ) -> None:
+        self._runtime = runtime
+        self._database = runtime.database
+        self._lifecycle = pipelines
+        self._stages = stages
+        self._requests = requests
+
+    async def refresh_views(
+        self, request: pb.RefreshViewsRequest, caller: Caller
+    ) -> pb.RefreshViewsResponse:
+        if not request.names:
+            raise InvalidArgument("NO_VIEWS", "Name at least one view to refresh.")
+        many = "The request names more than {} views"
+        count = len(request.names)
+        enforce(self._runtime.settings, "max_views_per_request", count, "TOO_MANY_VIEWS", many)
+
+        def ask(tx: Connection) -> pb.RefreshViewsResponse:
+            response = pb.RefreshViewsResponse()
+            for view in lock_refreshable(tx, caller, request.names):
+                answer = self._requests.ask(tx, view, pb.Refresh.TRIGGER_REQUEST, request.full)
+                if answer.outcome == pb.RefreshRequestResult.OUTCOME_STARTED:
+                    self._runtime.audit(tx, caller, "view.refresh", view.name)
+                refresh = self._get(tx, caller, answer.refresh_id)
+                response.results.add(outcome=answer.outcome, refresh=refresh)
+            return response
+
+        return await self._database.write(ask)
+
+    async def get_refresh(self, request: pb.GetRefreshRequest, caller: Caller) -> pb.Refresh:
+        return await self._database.read(self._get, caller, request.id)
+
+    async def list_refreshes(
+        self, request: pb.ListRefreshesRequest, caller: Caller
+    ) -> pb.ListRefreshesResponse:
+        def read(tx: Connection) -> pb.ListRefreshesResponse:
+            view = store.get_open(tx, caller, request.view)
+            query = select(pipelines).filter_by(subject_id=view.id, kind=Kind.REFRESH)
+            page = fetch_page(tx, query, pipelines.c.id, request, descending=True)
+            return pb.ListRefreshesResponse(
+                refreshes=[self._to_message(tx, row, view.name) for row in page.rows],
+                next_page_token=page.next_token,
+            )
+
+        return await self._database.read(read)
+
+    async def watch_refresh(
+        self, request: pb.WatchRefreshRequest, caller: Caller
+    ) -> AsyncIterator[pb.Refresh]:
+        sent = None
+        async with self._lifecycle.changes(request.id) as changes:
+            async for _ in changes:
+                refresh = await self._database.read(self._get, caller, request.id)
+                if refresh != sent:
+                    yield (sent := refresh)
+                if refresh.HasField("end_time"):
+                    return
+
+    async def cancel_refresh(self, request: pb.CancelRefreshRequest, caller: Caller) -> pb.Refresh:
+        def cancel(tx: Connection) -> pb.Refresh:
+            if not self._get(tx, caller, request.id).HasField("end_time"):
+                stop = Cancelled("REFRESH_CANCELLED", f"{caller.name} cancelled the refresh.")
+                now = self._runtime.clock()
+                self._lifecycle.cancel(tx, pipelines.c.id == request.id, stop, now)
+                self._runtime.audit(tx, caller, "refresh.cancel", request.id)
+            return self._get(tx, caller, request.id)
+
+        return await self._database.write(cancel)
+
+    async def get_timed_refreshes(
+        self, request: pb.GetTimedRefreshesRequest, caller: Caller
+    ) -> pb.TimedRefreshes:
+        query = select(suspensions).filter_by(account_id=caller.account_id)
+        found = await self._database.read(lambda tx: tx.execute(query).first())
+        return pb.TimedRefreshes(suspended=found is not None)
+
+    async def suspend_timed_refreshes(
+        self, request: pb.SuspendTimedRefreshesRequest, caller: Caller
+    ) -> pb.TimedRefreshes:
+        def suspend(tx: Connection) -> None:
+            if insert_if_absent(tx, suspensions, {"account_id": caller.account_id}):
+                self._runtime.audit(tx, caller, "timed_refreshes.suspend", caller.account_id)
+
+        await self._database.write(suspend)
+        return pb.TimedRefreshes(suspended=True)
+
+    async def resume_timed_refreshes(
+        self, request: pb.ResumeTimedRefreshesRequest, caller: Caller
+    ) -> pb.TimedRefreshes:
+        def resume(tx: Connection) -> None:
+            if tx.execute(delete(suspensions).filter_by(account_id=caller.account_id)).rowcount:
+                self._runtime.audit(tx, caller, "timed_refreshes.resume", caller.account_id)
+                self._database.signal(tx, TIMED)
+
+        await self._database.write(resume)
+        return pb.TimedRefreshes(suspended=False)
+
+    def _get(self, tx: Connection, caller: Caller, refresh_id: str) -> pb.Refresh:
+        row = lifecycle.find(tx, refresh_id)
+        if row is None or (row.kind, row.account_id) != (Kind.REFRESH, caller.account_id):
+            raise NotFound(
+                "REFRESH_NOT_FOUND",
+                f"There is no refresh {quoted(refresh_id)}. Its view may have been deleted.",
+            )
+        view = store.get(tx, row.subject_id)
+        store.check_open(caller, view)
+        return self._to_message(tx, row, view.name)
+
+    def _to_message(self, tx: Connection, row: Row[Any], view: str) -> pb.Refresh:
+        message = pb.Refresh(
+            id=row.id,
+            view=view,
+            state=row.state,
+            trigger=row.trigger,
+            plan=row.plan,
+            attempt=max(row.attempt, 1),
+            failure=row.failure,
+            create_time=to_timestamp(row.create_time),
+            start_time=to_timestamp(row.start_time),
+            end_time=to_timestamp(row.end_time),
+        )
+        if row.progress is not None:
+            message.MergeFrom(row.progress)
+        elif row.state == pb.Refresh.STATE_RUNNING:
+            message.MergeFrom(self._stages.progress(tx, row.id))
+        return message

@@ -1,0 +1,87 @@
+"""Refreshes that start because an interval has passed, or because a schedule asks."""
+
+from datetime import datetime
+
+from sqlalchemy import Connection, func, insert, select
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.events.v1.events_pb2 import RefreshDue, RefreshFinished
+from pressrun.api.refresher.v1.refresh_pb2 import Refresh
+from pressrun.runtime.errors import FailedPrecondition, NotFound, PermissionDenied, PressrunError
+from pressrun.runtime.failures import to_failure
+from pressrun.runtime.loops import Loop
+from pressrun.runtime.permissions import Permission, require
+from pressrun.runtime.service import Runtime
+from pressrun.runtime.state.database import insert_if_absent
+from pressrun_refresher.pipeline.lifecycle import REMEMBER, UNFINISHED
+from pressrun_refresher.pipeline.logins import Logins
+from pressrun_refresher.refreshes.requests import Requests, lock_refreshable
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.tables import occurrence_waits, occurrences, pipelines, suspensions, views
+
+TIMED = "start timed refreshes"
+_LOOK_SECONDS = 2
+
+
+class Timing:
+    def __init__(
+        self, runtime: Runtime[RefresherSettings], logins: Logins, requests: Requests
+    ) -> None:
+        self._runtime = runtime
+        self._database = runtime.database
+        self._logins = logins
+        self._requests = requests
+
+    @property
+    def loop(self) -> Loop:
+        return Loop(TIMED, self.start_due, _LOOK_SECONDS)
+
+    async def start_due(self, now: datetime) -> int:
+        return await self._database.write(self._start_due, now)
+
+    async def on_refresh_due(self, event: RefreshDue) -> None:
+        try:
+            bot = await self._logins.caller(event.account_id, event.principal_id)
+            require(bot, Permission.VIEW_REFRESH)
+            await self._database.write(self._start_scheduled, event, bot)
+        except (PermissionDenied, NotFound, FailedPrecondition) as error:
+            await self._database.write(self._answer_at_once, event, error)
+
+    def _start_due(self, tx: Connection, now: datetime) -> int:
+        """A view stays due until its refresh ends, which sets its next time."""
+        timed = select(func.count()).where(
+            UNFINISHED, pipelines.c.trigger == Refresh.TRIGGER_INTERVAL
+        )
+        room = self._runtime.settings.max_timed_refreshes - tx.execute(timed).scalar_one()
+        due = select(views).where(
+            views.c.next_refresh_time <= now,
+            views.c.account_id.not_in(select(suspensions)),
+            views.c.id.not_in(select(pipelines.c.subject_id).where(UNFINISHED)),
+        )
+        first = due.order_by(views.c.next_refresh_time).limit(max(room, 0))
+        rows = tx.execute(first.with_for_update(skip_locked=True)).all()
+        for view in rows:
+            self._requests.ask(tx, view, Refresh.TRIGGER_INTERVAL)
+        return len(rows)
+
+    def _start_scheduled(self, tx: Connection, event: RefreshDue, bot: Caller) -> None:
+        wanted = lock_refreshable(tx, bot, event.views)
+        if not wanted:
+            self._answer_at_once(tx, event, None)
+            return
+        row = {"id": event.occurrence_id, "waiting_count": len(wanted)}
+        if insert_if_absent(tx, occurrences, row):
+            for view in wanted:
+                answer = self._requests.ask(tx, view, Refresh.TRIGGER_SCHEDULE)
+                wait = {"pipeline_id": answer.refresh_id, "occurrence_id": event.occurrence_id}
+                tx.execute(insert(occurrence_waits), wait)
+
+    def _answer_at_once(
+        self, tx: Connection, event: RefreshDue, error: PressrunError | None
+    ) -> None:
+        expire_time = self._runtime.clock() + REMEMBER
+        row = {"id": event.occurrence_id, "waiting_count": 0, "expire_time": expire_time}
+        if insert_if_absent(tx, occurrences, row):
+            failure = to_failure(error) if error else None
+            answer = RefreshFinished(occurrence_id=event.occurrence_id, failure=failure)
+            self._runtime.outbox.add(tx, answer)

@@ -1,0 +1,84 @@
+"""The refresher service, put together."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from pressrun.api.events.v1.events_pb2 import CaptureRequested, RefreshDue, SnapshotReleased
+from pressrun.api.refresher.v1 import internal_pb2, refresh_pb2, source_pb2, view_pb2
+from pressrun.api.tasks.v1 import tasks_pb2
+from pressrun.runtime.service import Runtime, Service, ServiceDefinition
+from pressrun.runtime.tasks.desk import TaskDesk
+from pressrun_refresher.browsing import SourceService
+from pressrun_refresher.captures.capturing import Capturing
+from pressrun_refresher.captures.snapshots import CaptureFailures, Snapshots
+from pressrun_refresher.collection import Collection
+from pressrun_refresher.pipeline.attempt import Program, Replica
+from pressrun_refresher.pipeline.lifecycle import Ending, Kind, Lifecycle
+from pressrun_refresher.pipeline.logins import Logins
+from pressrun_refresher.pipeline.runner import Runner
+from pressrun_refresher.pipeline.stages import Stages
+from pressrun_refresher.refreshes.outcomes import Outcomes
+from pressrun_refresher.refreshes.refreshing import Refreshing
+from pressrun_refresher.refreshes.requests import Requests
+from pressrun_refresher.refreshes.rpc import RefreshService
+from pressrun_refresher.refreshes.timing import Timing
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.sources.connect import Sources
+from pressrun_refresher.tables import metadata
+from pressrun_refresher.views.editing import Editor
+from pressrun_refresher.views.reading import ViewReader, end_live_read
+from pressrun_refresher.views.rpc import ViewService
+from pressrun_refresher.views.watermarks import Watermarks
+
+
+@asynccontextmanager
+async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
+    logins, collection = Logins(runtime.peers), Collection(runtime)
+    sources = Sources(runtime.settings, pooled=False)
+    stages = Stages(runtime, logins)
+    endings: dict[Kind, Ending] = {
+        Kind.REFRESH: Outcomes(runtime).ended,
+        Kind.READ: end_live_read,
+        Kind.CAPTURE: CaptureFailures(runtime, collection).ended,
+    }
+    lifecycle = Lifecycle(runtime, stages, collection, endings)
+    requests = Requests(runtime, lifecycle)
+    reader = ViewReader(runtime, lifecycle, requests)
+    programs: dict[Kind, Program] = {
+        Kind.REFRESH: Refreshing(collection).refresh,
+        Kind.READ: reader.read_live,
+        Kind.CAPTURE: Capturing(runtime, reader, collection).capture,
+    }
+    runner = Runner(Replica(runtime, stages, logins, sources), lifecycle, programs)
+
+    editor = Editor(runtime, logins, lifecycle, collection)
+    views = ViewService(runtime.database, editor, reader, Watermarks(runtime, lifecycle))
+    refreshes = RefreshService(runtime, lifecycle, stages, requests)
+    browsing = SourceService(logins, sources)
+    snapshots = Snapshots(runtime, logins, lifecycle, collection)
+    timing = Timing(runtime, logins, requests)
+    desk = TaskDesk(runtime, stages)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(sources.close)
+        stack.push_async_callback(runner.close)
+        yield Service(
+            rpcs={
+                view_pb2.DESCRIPTOR.services_by_name["ViewService"]: views,
+                refresh_pb2.DESCRIPTOR.services_by_name["RefreshService"]: refreshes,
+                source_pb2.DESCRIPTOR.services_by_name["SourceService"]: browsing,
+                internal_pb2.DESCRIPTOR.services_by_name["RefresherInternalService"]: snapshots,
+                tasks_pb2.DESCRIPTOR.services_by_name["RefresherTaskService"]: desk,
+            },
+            events={
+                CaptureRequested: snapshots.on_capture_requested,
+                SnapshotReleased: snapshots.on_snapshot_released,
+                RefreshDue: timing.on_refresh_due,
+            },
+            loops=[*runner.loops, desk.loop, timing.loop, collection.loop],
+        )
+
+
+SERVICE = ServiceDefinition(
+    "refresher", RefresherSettings, metadata, Path(__file__).with_name("migrations"), _open
+)

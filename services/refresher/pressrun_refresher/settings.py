@@ -1,0 +1,55 @@
+"""The refresher's settings."""
+
+from pydantic import NonNegativeFloat, PositiveInt, field_validator
+
+from pressrun.definition.limits import PackageLimits, ParameterLimits
+from pressrun.runtime.settings import Settings
+from pressrun_refresher.durations import parse_duration
+from pressrun_refresher.queries.settings import QuerySettings
+from pressrun_refresher.sources.settings import SourceSettings
+
+
+class PipelineSettings(Settings, SourceSettings, QuerySettings, PackageLimits, ParameterLimits):
+    """What the refresher and its workers both read."""
+
+    chunk_rows: PositiveInt = 25_000
+    """Rows in one chunk of a read, and the most in one result file."""
+    result_file_bytes: PositiveInt = 8 * 2**20
+    """The most data in one result file, before compression. A larger row gets its own file."""
+    max_merge_rows: PositiveInt = 250_000
+    """Changed rows that a partial refresh merges. With more, it becomes a full one."""
+    max_merge_bytes: PositiveInt = 48 * 2**20
+    """The size of those rows, which are held in memory. With more, it becomes a full one."""
+    max_merge_keys: PositiveInt = 1_000_000
+    """Keys that are compared at once. A range with more makes `detect_deletes` read in full."""
+
+
+class RefresherSettings(PipelineSettings):
+    """Views, refreshes and captures."""
+
+    view_intervals: str = "15m,1h,6h,1d"
+    """The intervals that a view can have, besides `manual` and `live`."""
+    min_view_interval: str = "15m"
+    """A shorter interval is raised to this one."""
+    refresh_cooldown_seconds: NonNegativeFloat = 120
+    """For how long after a refresh a request is answered with "refreshed recently"."""
+    refresh_attempts: PositiveInt = 3
+    """How often a refresh or a capture is planned, after passing failures or lost snapshots."""
+    refresh_history: PositiveInt = 100
+    """Ended refreshes that are kept for each view."""
+    max_timed_refreshes: PositiveInt = 16
+    """Refreshes that intervals may have under way at once. The other due views wait."""
+    max_plan_tasks: PositiveInt = 6
+    """Tasks of one plan that are queued or running at once. Raise it for many workers."""
+    max_views_per_request: PositiveInt = 100
+    """Views that one request may refresh."""
+    max_view_bytes: PositiveInt = 256 * 1024
+    """The size of a view's definition, its SQL included."""
+
+    @field_validator("view_intervals", "min_view_interval")
+    @classmethod
+    def _are_durations(cls, text: str) -> str:
+        for item in text.split(","):
+            if item.strip() != "manual" and not parse_duration(item):
+                raise ValueError(f"{item!r} is not a duration such as 15m, 1h or 1d")
+        return text

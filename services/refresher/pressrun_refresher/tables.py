@@ -1,0 +1,162 @@
+"""The refresher's state."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+from pressrun.api.common.v1.common_pb2 import Failure
+from pressrun.api.refresher.v1.internal_pb2 import Snapshot
+from pressrun.api.refresher.v1.refresh_pb2 import Refresh, RefreshPlan
+from pressrun.api.refresher.v1.view_pb2 import View
+from pressrun.api.refresher.v1.work_pb2 import Step, StepResult, StoredResult
+from pressrun.runtime.state.claims import claim_columns
+from pressrun.runtime.state.columns import Instant, Proto
+
+metadata = MetaData()
+
+views = Table(
+    "views",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("account_id", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("definition", Proto(View), nullable=False),
+    Column("owner_id", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("archived", Boolean, nullable=False),
+    Column("result", Proto(StoredResult)),
+    Column("watermark", Instant),
+    # Why there is no watermark. It ends the sentence "A full refresh, because ...".
+    Column("full_reason", Text, nullable=False),
+    Column("last_refresh_time", Instant),
+    Column("last_refresh_start_time", Instant),
+    # The refresh that a request within the cooldown is told of. A change to the view clears it.
+    Column("recent_refresh_id", Text),
+    Column("last_error", Proto(Failure)),
+    Column("next_refresh_time", Instant),
+    Column("create_time", Instant, nullable=False),
+    Column("update_time", Instant, nullable=False),
+    UniqueConstraint("account_id", "name", name="one_view_per_name"),
+    Index("views_by_next_refresh_time", "next_refresh_time"),
+)
+
+# Accounts whose timed refreshes are suspended.
+suspensions = Table("suspensions", metadata, Column("account_id", Text, primary_key=True))
+
+# A refresh, a live view's read, or a run's capture, whose id is that of its snapshot.
+pipelines = Table(
+    "pipelines",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("account_id", Text, nullable=False),
+    # A view's id, or a run's.
+    Column("subject_id", Text, nullable=False),
+    # Who reads. Unset for a refresh, which is its view's owner's.
+    Column("principal_id", Text),
+    Column("state", Integer, nullable=False),
+    Column("trigger", Integer, nullable=False),
+    Column("full", Boolean, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("plan", Proto(RefreshPlan)),
+    # Its counts, once it has ended. Until then they are those of its steps.
+    Column("progress", Proto(Refresh)),
+    Column("snapshot", Proto(Snapshot)),
+    Column("failure", Proto(Failure)),
+    Column("create_time", Instant, nullable=False),
+    # From when it can be claimed. Unset while it is claimed, and once it has ended.
+    Column("ready_time", Instant),
+    Column("start_time", Instant),
+    Column("end_time", Instant),
+    Column("expire_time", Instant),
+    *claim_columns(),
+    Index("pipelines_by_subject", "subject_id", "state"),
+    Index("pipelines_by_state", "state"),
+    Index("pipelines_by_expire_time", "expire_time"),
+)
+
+# Sessions on a connection that a pipeline's attempt may have open.
+grants = Table(
+    "grants",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("pipeline_id", Text, nullable=False),
+    Column("connection_id", Text, nullable=False),
+    Column("max_sessions", Integer, nullable=False),
+    # 1 if the service holds a snapshot besides the tasks' sessions.
+    Column("holders", Integer, nullable=False),
+    # 0 while it waits to be admitted.
+    Column("tasks", Integer, nullable=False),
+)
+
+stages = Table(
+    "stages",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("pipeline_id", Text, nullable=False),
+    Column("grant_id", Text),
+    Column("connection_id", Text),
+    Column("step_count", Integer, nullable=False),
+    Column("queued_count", Integer, nullable=False),
+    Column("done_count", Integer, nullable=False),
+    Column("failure", Proto(Failure)),
+)
+
+steps = Table(
+    "steps",
+    metadata,
+    Column("stage_id", Text, ForeignKey("stages.id", ondelete="CASCADE"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("step", Proto(Step), nullable=False),
+    Column("result", Proto(StepResult)),
+    Column("read_row_count", BigInteger),
+    Column("worker", Text),
+)
+
+# A schedule's request for refreshes.
+occurrences = Table(
+    "occurrences",
+    metadata,
+    Column("id", Text, primary_key=True),
+    # 0 once it has been answered.
+    Column("waiting_count", Integer, nullable=False),
+    Column("expire_time", Instant),
+    Index("occurrences_by_expire_time", "expire_time"),
+)
+
+occurrence_waits = Table(
+    "occurrence_waits",
+    metadata,
+    Column("pipeline_id", Text, primary_key=True),
+    Column("occurrence_id", Text, primary_key=True),
+)
+
+# Which view or snapshot names which file.
+file_names = Table(
+    "file_names",
+    metadata,
+    Column("holder_id", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("folder", Text, nullable=False),
+    # Set when the holder lets go: the end of its readers' grace.
+    Column("expire_time", Instant),
+    Index("file_names_by_folder", "folder"),
+)
+
+sweeps = Table(
+    "sweeps",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("folder", Text, nullable=False),
+    Column("due_time", Instant, nullable=False),
+    Index("sweeps_by_due_time", "due_time"),
+)

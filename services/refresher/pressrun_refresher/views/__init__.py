@@ -1,0 +1,1 @@
+"""Views: their definitions, and reading them."""

@@ -1,0 +1,217 @@
+"""Creating, changing, archiving and deleting views."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.delivery.v1.recipient_pb2 import GetRecipientRequest
+from pressrun.api.delivery.v1.recipient_pb2_grpc import RecipientServiceStub
+from pressrun.api.refresher.v1.view_pb2 import UpdateViewRequest, View
+from pressrun.api.refresher.v1.work_pb2 import StoredResult
+from pressrun.runtime.errors import (
+    AlreadyExists,
+    Cancelled,
+    FailedPrecondition,
+    NotFound,
+    PermissionDenied,
+)
+from pressrun.runtime.ids import new_id
+from pressrun.runtime.permissions import Permission, require
+from pressrun.runtime.rpc.transport import acting_as
+from pressrun.runtime.rpc.updates import updated
+from pressrun.runtime.service import Runtime
+from pressrun.runtime.state.database import insert_if_absent
+from pressrun_refresher.collection import Collection
+from pressrun_refresher.pipeline.lifecycle import Kind, Lifecycle, lock_unfinished
+from pressrun_refresher.pipeline.logins import Logins
+from pressrun_refresher.refreshes.timing import TIMED
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.tables import pipelines, views
+from pressrun_refresher.views import rules, store
+
+
+@dataclass(frozen=True)
+class _Save:
+    caller: Caller
+    view: View
+    login_id: str
+    now: datetime
+
+    @property
+    def values(self) -> dict[str, object]:
+        return {
+            "definition": self.view,
+            "owner_id": self.caller.principal_id,
+            "owner": self.caller.name,
+            "update_time": self.now,
+        }
+
+
+class Editor:
+    def __init__(
+        self,
+        runtime: Runtime[RefresherSettings],
+        logins: Logins,
+        lifecycle: Lifecycle,
+        collection: Collection,
+    ) -> None:
+        self._runtime = runtime
+        self._database = runtime.database
+        self._logins = logins
+        self._lifecycle = lifecycle
+        self._collection = collection
+        self._recipients = RecipientServiceStub(runtime.peers.channel)
+
+    async def create(self, caller: Caller, view: View) -> View:
+        if saved := await self._save(caller, UpdateViewRequest(view=view), None):
+            return saved
+        raise AlreadyExists(
+            "VIEW_EXISTS",
+            f"The view {view.name} exists already. Update it, or choose another name.",
+        )
+
+    async def update(self, caller: Caller, request: UpdateViewRequest) -> View:
+        while True:
+            seen = await self._database.read(store.find, caller.account_id, request.view.name)
+            if seen:
+                store.check_open(caller, seen)
+            elif not request.allow_missing:
+                raise store.not_found(request.view.name)
+            if saved := await self._save(caller, request, seen):
+                return saved
+
+    def set_archived(self, tx: Connection, caller: Caller, name: str, archived: bool) -> View:
+        view, now = store.lock_own(tx, caller, name), self._runtime.clock()
+        if view.archived != archived:
+            stop = Cancelled("VIEW_ARCHIVED", "The view was archived.")
+            self._lifecycle.cancel(tx, pipelines.c.subject_id == view.id, stop, now)
+            due = None if archived else rules.next_due(view.definition, view.last_refresh_time, now)
+            store.change(tx, view.id, archived=archived, next_refresh_time=due, update_time=now)
+            return self._saved(tx, caller, view.id, "view.archive" if archived else "view.restore")
+        return store.to_message(tx, view)
+
+    def delete(self, tx: Connection, caller: Caller, name: str) -> None:
+        view, now = store.lock_own(tx, caller, name), self._runtime.clock()
+        its_own = pipelines.c.subject_id == view.id
+        self._lifecycle.cancel(tx, its_own, Cancelled("VIEW_DELETED", "The view was deleted."), now)
+        tx.execute(delete(pipelines).where(its_own))
+        tx.execute(delete(views).where(views.c.id == view.id))
+        self._collection.name_only(tx, view.id, [], now)
+        self._runtime.audit(tx, caller, "view.delete", name)
+
+    async def _save(
+        self, caller: Caller, request: UpdateViewRequest, seen: Row[Any] | None
+    ) -> View | None:
+        """`None` if the view is no longer as it was `seen`: someone else saved first."""
+        view = updated(seen.definition if seen else View(), request.view, request.update_mask)
+        view.name = request.view.name
+        warnings = rules.settle(view, self._runtime.settings)
+        saved: View | None
+        if seen and view == seen.definition and await self._owner_can_go_on(caller, seen):
+            saved = await self._database.read(store.to_message, seen)
+        else:
+            save = _Save(
+                caller, view, await self._check_rights(caller, view), self._runtime.clock()
+            )
+            if request.validate_only:
+                saved = View(owner=caller.name)
+                saved.MergeFrom(view)
+            elif seen:
+                saved = await self._database.write(self._replace_if_as_seen, save, seen)
+            else:
+                saved = await self._database.write(self._insert_if_absent, save)
+        if saved:
+            saved.warnings.extend(warnings)
+        return saved
+
+    async def _owner_can_go_on(self, caller: Caller, view: Row[Any]) -> bool:
+        """Saving a view as it is must be enough to take over from an owner who has left."""
+        if view.owner_id != caller.principal_id:
+            try:
+                owner = await self._logins.caller(view.account_id, view.owner_id)
+                await self._logins.login(owner, view.definition.connection)
+            except (PermissionDenied, NotFound):
+                return False
+        return True
+
+    async def _check_rights(self, caller: Caller, view: View) -> str:
+        """Returns the id of the login that the caller would refresh with."""
+        login = (await self._logins.login(caller, view.connection)).resolved
+        if login.url.startswith(("file:", "s3:")):
+            raise FailedPrecondition(
+                "NOT_A_DATABASE",
+                f"The connection {view.connection} is a folder of files, and a view's SQL needs a "
+                "database. Read files with a report's <source file=...>.",
+            )
+        if view.on_failure:
+            require(caller, Permission.REPORT_DELIVER, Permission.RECIPIENT_READ)
+        for name in view.on_failure:
+            request = GetRecipientRequest(name=name)
+            await self._recipients.GetRecipient(request, metadata=acting_as(caller))
+        return login.login_id
+
+    def _insert_if_absent(self, tx: Connection, save: _Save) -> View | None:
+        view_id = new_id()
+        row = {
+            "id": view_id,
+            "account_id": save.caller.account_id,
+            "name": save.view.name,
+            "archived": False,
+            "full_reason": "the view has no stored result yet",
+            "next_refresh_time": rules.next_due(save.view, None, save.now),
+            "create_time": save.now,
+            **save.values,
+        }
+        if not insert_if_absent(tx, views, row):
+            return None
+        return self._saved(tx, save.caller, view_id, "view.create")
+
+    def _replace_if_as_seen(self, tx: Connection, save: _Save, seen: Row[Any]) -> View | None:
+        row = store.by_id(tx, seen.id, lock=True)
+        if row is None or (row.definition, row.owner_id) != (seen.definition, seen.owner_id):
+            return None
+        self._revoke_refreshes(tx, row, save)
+        last_time = row.last_refresh_time
+        discarded = rules.why_discarded(row.definition, save.view)
+        if row.result is not None and row.result.login_id != save.login_id:
+            discarded = discarded or "the owner's login changed"
+        if discarded:
+            last_time = None
+            self._collection.name_only(tx, row.id, [], save.now)
+            store.change(tx, row.id, result=None, watermark=None, full_reason=discarded)
+        elif row.result and rules.merge_rules(row.definition) != rules.merge_rules(save.view):
+            # The rows can still be read, but nothing can be merged into them.
+            rows = StoredResult(manifest=row.result.manifest, login_id=row.result.login_id)
+            reason = "the way of merging changed"
+            store.change(tx, row.id, result=rows, watermark=None, full_reason=reason)
+        store.change(
+            tx,
+            row.id,
+            last_refresh_time=last_time,
+            recent_refresh_id=None,
+            last_error=None if rules.is_live(save.view) else row.last_error,
+            next_refresh_time=(
+                None if row.archived else rules.next_due(save.view, last_time, save.now)
+            ),
+            **save.values,
+        )
+        return self._saved(tx, save.caller, row.id, "view.update")
+
+    def _revoke_refreshes(self, tx: Connection, view: Row[Any], save: _Save) -> None:
+        """One under way starts again, so that whoever waits for it gets the new definition."""
+        its_own = pipelines.c.subject_id == view.id, pipelines.c.kind == Kind.REFRESH
+        for refresh in lock_unfinished(tx, *its_own):
+            if rules.is_live(save.view):
+                stop = Cancelled("VIEW_IS_LIVE", "The view was made live.")
+                self._lifecycle.fail(tx, refresh, stop, save.now)
+            else:
+                self._lifecycle.requeue(tx, refresh, save.now)
+
+    def _saved(self, tx: Connection, caller: Caller, view_id: str, action: str) -> View:
+        view = store.get(tx, view_id)
+        self._runtime.audit(tx, caller, action, view.name)
+        self._database.signal(tx, TIMED)
+        return store.to_message(tx, view)

@@ -1,0 +1,152 @@
+"""A view's rows: its stored result, the first refresh if it has none, or a live read."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+import pyarrow as pa
+from sqlalchemy import Connection, Row
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.common.v1.manifest_pb2 import Manifest
+from pressrun.api.refresher.v1.internal_pb2 import Snapshot
+from pressrun.api.refresher.v1.refresh_pb2 import Refresh
+from pressrun.api.refresher.v1.view_pb2 import ReadViewResponse
+from pressrun.runtime.errors import (
+    Aborted,
+    Cancelled,
+    FailedPrecondition,
+    PressrunError,
+    Unavailable,
+)
+from pressrun.runtime.failures import from_failure
+from pressrun.runtime.ids import new_id
+from pressrun.runtime.service import Runtime
+from pressrun.tables.parquet import StoredDataset
+from pressrun_refresher.pipeline import lifecycle
+from pressrun_refresher.pipeline.attempt import Attempt, Publication
+from pressrun_refresher.pipeline.lifecycle import Kind, Lifecycle
+from pressrun_refresher.pipeline.reading import read_all
+from pressrun_refresher.refreshes.requests import Requests, check_not_archived
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.tables import pipelines
+from pressrun_refresher.views import rules, store
+
+_MESSAGE_BYTES = 3 * 2**20
+"""Within the 4 MiB that gRPC clients accept by default."""
+_OVERTAKEN = ("VIEW_IS_LIVE", "WATERMARK_CHANGED")
+
+
+class ViewReader:
+    def __init__(
+        self, runtime: Runtime[RefresherSettings], pipelines: Lifecycle, requests: Requests
+    ) -> None:
+        self._runtime = runtime
+        self._database = runtime.database
+        self._lifecycle = pipelines
+        self._requests = requests
+
+    async def stream(self, caller: Caller, name: str) -> AsyncIterator[ReadViewResponse]:
+        view = await self.with_result(caller, name)
+        if rules.is_live(view.definition):
+            manifest = await self._read_live(caller, view)
+        else:
+            manifest = view.result.manifest
+        yield ReadViewResponse(schema=manifest.schema, row_count=manifest.row_count)
+        replies = _replies(StoredDataset(self._runtime.blobs, manifest))
+        while reply := await asyncio.to_thread(next, replies, None):
+            yield reply
+
+    async def with_result(self, caller: Caller, name: str) -> Row[Any]:
+        """The view once it has a stored result, unless it is live."""
+        while True:
+            view = await self._database.read(store.get_readable, caller, name)
+            if view.result is not None:
+                return view
+            check_not_archived(view)
+            if rules.is_live(view.definition):
+                return view
+            refresh_id = await self._database.write(self._ask_for_first_refresh, view.id)
+            ended = refresh_id and await self._lifecycle.ended(refresh_id)
+            if ended and ended.failure is not None and ended.failure.reason not in _OVERTAKEN:
+                raise _final(from_failure(ended.failure)).within(f"View {name}")
+
+    async def read_live(self, attempt: Attempt) -> Publication:
+        """The program of a live read."""
+        pipeline = attempt.pipeline
+        view = await self._database.read(store.get, pipeline.subject_id)
+        attempt.log_as(view=view.name)
+        caller = await attempt.logins.caller(pipeline.account_id, pipeline.principal_id)
+        store.check_open(caller, view)
+        login = await attempt.logins.login(caller, view.definition.connection)
+        (manifest,) = await read_all(attempt, login, [rules.query_of(view.definition)])
+
+        def publish(tx: Connection, now: datetime) -> int:
+            # Nothing names these files, so they last for as long as any reader's grace.
+            lifecycle.change(tx, pipeline.id, snapshot=Snapshot(datasets={view.id: manifest}))
+            return manifest.row_count
+
+        return publish
+
+    def _ask_for_first_refresh(self, tx: Connection, view_id: str) -> str | None:
+        view = store.get(tx, view_id, lock=True)
+        if view.result is not None or rules.is_live(view.definition):
+            return None
+        return self._requests.ask(tx, view, Refresh.TRIGGER_READ).refresh_id
+
+    async def _read_live(self, caller: Caller, view: Row[Any]) -> Manifest:
+        read_id = new_id()
+        try:
+            await self._database.write(
+                self._lifecycle.queue_if_new,
+                read_id,
+                Kind.READ,
+                self._runtime.clock(),
+                account_id=view.account_id,
+                subject_id=view.id,
+                principal_id=caller.principal_id,
+            )
+            ended = await self._lifecycle.ended(read_id)
+        except asyncio.CancelledError:
+            with suppress(Unavailable):
+                await asyncio.shield(self._database.write(self._abandon, read_id))
+            raise
+        if ended is None:
+            raise store.not_found(view.name)
+        if ended.failure is not None:
+            raise _final(from_failure(ended.failure)).within(f"View {view.name}")
+        manifest: Manifest = ended.snapshot.datasets[view.id]
+        return manifest
+
+    def _abandon(self, tx: Connection, read_id: str) -> None:
+        gone = Cancelled("READER_LEFT", "The reader stopped waiting.")
+        self._lifecycle.cancel(tx, pipelines.c.id == read_id, gone, self._runtime.clock())
+
+
+def end_live_read(
+    tx: Connection, read: Row[Any], error: PressrunError | None, now: datetime
+) -> None:
+    lifecycle.change(tx, read.id, expire_time=now + timedelta(hours=1))
+
+
+def _final(error: PressrunError) -> PressrunError:
+    """It has had its attempts, so whoever waited for it must not take it for a passing failure."""
+    if isinstance(error, Unavailable | Aborted | Cancelled):
+        return FailedPrecondition(error.reason, error.message)
+    return error
+
+
+def _replies(rows: StoredDataset) -> Iterator[ReadViewResponse]:
+    for batch in rows.batches():
+        for piece in _pieces(batch):
+            yield ReadViewResponse(batch=piece.serialize().to_pybytes())
+
+
+def _pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    if batch.num_rows > 1 and batch.nbytes > _MESSAGE_BYTES:
+        yield from _pieces(batch.slice(0, batch.num_rows // 2))
+        yield from _pieces(batch.slice(batch.num_rows // 2))
+    else:
+        yield batch

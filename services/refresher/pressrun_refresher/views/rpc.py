@@ -1,0 +1,79 @@
+"""`ViewService`."""
+
+from collections.abc import AsyncIterator
+
+from google.protobuf.empty_pb2 import Empty
+from sqlalchemy import Connection, select
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.refresher.v1 import view_pb2 as pb
+from pressrun.runtime.rpc.paging import fetch_page
+from pressrun.runtime.state.database import Database
+from pressrun_refresher.tables import views
+from pressrun_refresher.views import store
+from pressrun_refresher.views.editing import Editor
+from pressrun_refresher.views.reading import ViewReader
+from pressrun_refresher.views.watermarks import Watermarks
+
+
+class ViewService:
+    def __init__(
+        self, database: Database, editor: Editor, reader: ViewReader, watermarks: Watermarks
+    ) -> None:
+        self._database = database
+        self._editor = editor
+        self._reader = reader
+        self._watermarks = watermarks
+
+    async def create_view(self, request: pb.CreateViewRequest, caller: Caller) -> pb.View:
+        return await self._editor.create(caller, request.view)
+
+    async def get_view(self, request: pb.GetViewRequest, caller: Caller) -> pb.View:
+        return await self._database.read(
+            lambda tx: store.to_message(tx, store.get_open(tx, caller, request.name))
+        )
+
+    async def list_views(
+        self, request: pb.ListViewsRequest, caller: Caller
+    ) -> pb.ListViewsResponse:
+        def read(tx: Connection) -> pb.ListViewsResponse:
+            in_account = views.c.account_id == caller.account_id
+            sharing = select(views.c.id, views.c.owner_id, views.c.definition).where(in_account)
+            closed = [row.id for row in tx.execute(sharing) if not store.is_open(caller, row)]
+            query = select(views).where(in_account, views.c.id.not_in(closed))
+            page = fetch_page(tx, query, views.c.name, request)
+            return pb.ListViewsResponse(
+                views=[store.to_message(tx, row) for row in page.rows],
+                next_page_token=page.next_token,
+            )
+
+        return await self._database.read(read)
+
+    async def update_view(self, request: pb.UpdateViewRequest, caller: Caller) -> pb.View:
+        return await self._editor.update(caller, request)
+
+    async def delete_view(self, request: pb.DeleteViewRequest, caller: Caller) -> Empty:
+        await self._database.write(self._editor.delete, caller, request.name)
+        return Empty()
+
+    async def archive_view(self, request: pb.ArchiveViewRequest, caller: Caller) -> pb.View:
+        return await self._database.write(self._editor.set_archived, caller, request.name, True)
+
+    async def restore_view(self, request: pb.RestoreViewRequest, caller: Caller) -> pb.View:
+        return await self._database.write(self._editor.set_archived, caller, request.name, False)
+
+    def read_view(
+        self, request: pb.ReadViewRequest, caller: Caller
+    ) -> AsyncIterator[pb.ReadViewResponse]:
+        return self._reader.stream(caller, request.name)
+
+    async def get_watermark(self, request: pb.GetWatermarkRequest, caller: Caller) -> pb.Watermark:
+        return await self._database.read(self._watermarks.get, caller, request.name)
+
+    async def set_watermark(self, request: pb.SetWatermarkRequest, caller: Caller) -> pb.Watermark:
+        return await self._database.write(self._watermarks.set, caller, request.name, request.time)
+
+    async def clear_watermark(
+        self, request: pb.ClearWatermarkRequest, caller: Caller
+    ) -> pb.Watermark:
+        return await self._database.write(self._watermarks.clear, caller, request.name)

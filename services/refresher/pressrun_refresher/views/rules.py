@@ -1,0 +1,160 @@
+"""What a view's definition may say, and what it means."""
+
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from pressrun.api.refresher.v1.view_pb2 import View
+from pressrun.api.refresher.v1.work_pb2 import MergeRules
+from pressrun.definition.limits import enforce
+from pressrun.definition.model import SortKey
+from pressrun.definition.problems import quoted
+from pressrun.definition.sql import check_single_statement, parameter_names
+from pressrun.runtime.errors import InvalidArgument
+from pressrun.runtime.ids import check_name
+from pressrun.runtime.settings import variable
+from pressrun_refresher.durations import parse_duration
+from pressrun_refresher.pipeline.reading import Wanted
+from pressrun_refresher.settings import RefresherSettings
+
+MANUAL, LIVE = "manual", "live"
+_DEFAULT_OVERLAP = timedelta(minutes=60)
+
+
+def is_live(view: View) -> bool:
+    return view.interval == LIVE
+
+
+def zone_of(view: View) -> str:
+    return view.time_zone or "UTC"
+
+
+def overlap_of(view: View) -> timedelta:
+    overlap = parse_duration(view.overlap)
+    return _DEFAULT_OVERLAP if overlap is None else overlap
+
+
+def merge_rules(view: View) -> MergeRules | None:
+    if view.mode != View.MODE_PARTIAL:
+        return None
+    return MergeRules(
+        key=view.key, modified_column=view.modified_column, detect_deletes=view.detect_deletes
+    )
+
+
+def query_of(view: View, place: str = "") -> Wanted:
+    return Wanted(
+        view.sql,
+        zone_of(view),
+        place,
+        key=view.key,
+        order=[_sort_key(term) for term in view.order],
+        without_snapshot=view.chunk_without_snapshot,
+        merge_rules=merge_rules(view),
+    )
+
+
+def next_due(view: View, last: datetime | None, now: datetime) -> datetime | None:
+    """When its interval has passed since `last`. Without a last refresh, it is due at once."""
+    interval = parse_duration(view.interval)
+    if interval is None:
+        return None
+    return last + interval if last else now
+
+
+def why_discarded(old: View, new: View) -> str | None:
+    """Why rows that were read for `old` are not those of `new`."""
+    if is_live(new):
+        return "the view was live"
+    if (old.connection, old.sql) != (new.connection, new.sql):
+        return "the query changed"
+    if zone_of(old) != zone_of(new):
+        return "the time zone changed"
+    return "the order changed" if query_of(old).order != query_of(new).order else None
+
+
+def settle(view: View, settings: RefresherSettings) -> list[str]:
+    """Check a definition, and fill in its defaults. Returns advice."""
+    check_name("view", view.name)
+    large = "The view's definition has more than {} bytes"
+    enforce(settings, "max_view_bytes", view.ByteSize(), "VIEW_TOO_LARGE", large)
+    if not view.connection or not view.sql.strip():
+        raise _bad("A view needs `connection` and `sql`.")
+    check_single_statement(view.sql, None)
+    if names := parameter_names(view.sql, None):
+        raise _bad(
+            f"A view takes no parameters, and its SQL has :{min(names)}. "
+            "Filter the view in a report's <query> instead."
+        )
+    _check_columns(view)
+    _check_mode(view)
+    try:
+        ZoneInfo(zone_of(view))
+    except (KeyError, ValueError, OSError):
+        raise _bad(
+            f"{quoted(view.time_zone)} is not a time zone. Use a name such as Europe/London."
+        ) from None
+    view.mode = view.mode or View.MODE_FULL
+    return _settle_interval(view, settings)
+
+
+def _check_columns(view: View) -> None:
+    sorted_on = [_sort_key(term).column for term in view.order]
+    for field, names in (("key", view.key), ("order", sorted_on)):
+        if not all(names) or len(set(names)) < len(names):
+            raise _bad(f"`{field}` has an empty or a repeated column. Name each once.")
+    if view.chunk_without_snapshot and not view.key:
+        raise _bad("`chunk_without_snapshot` needs a `key` to split on.")
+
+
+def _check_mode(view: View) -> None:
+    if view.mode not in View.Mode.values():
+        raise _bad("`mode` is full or partial.")
+    if view.mode != View.MODE_PARTIAL:
+        for field in ("modified_column", "overlap", "detect_deletes"):
+            if getattr(view, field):
+                raise _bad(
+                    f"`{field}` is for partial refreshes. Add `mode: partial`, or remove it."
+                )
+        return
+    if not view.key or not view.modified_column:
+        raise _bad("`mode: partial` needs a `key` to merge by, and a `modified_column`.")
+    if view.order:
+        raise _bad("A partial refresh cannot keep an `order`. Put it on the report's <source>.")
+    if view.interval.strip().lower() == LIVE:
+        raise _bad("A live view stores nothing to merge into. Remove `mode: partial`.")
+    if view.overlap and parse_duration(view.overlap) is None:
+        raise _bad(f"`overlap` is {quoted(view.overlap)}. Give a duration such as 90s, 60m or 1d.")
+
+
+def _settle_interval(view: View, settings: RefresherSettings) -> list[str]:
+    written = view.interval.strip()
+    view.interval = written.lower() or MANUAL
+    if view.interval in (MANUAL, LIVE):
+        return []
+    offered = {parse_duration(text): text.strip() for text in settings.view_intervals.split(",")}
+    offered.pop(None, None)
+    # Not in lower case: 1M may well mean a month.
+    interval, least = parse_duration(written), parse_duration(settings.min_view_interval)
+    if interval is not None and least and interval < least:
+        view.interval = settings.min_view_interval
+        return [
+            f"The interval {written} was raised to {view.interval} "
+            f"({variable('min_view_interval')})."
+        ]
+    if interval is None or (interval not in offered and interval != least):
+        choices = ", ".join([*offered.values(), MANUAL, LIVE])
+        raise _bad(
+            f"`interval` is {quoted(written)}. Use one of {choices} ({variable('view_intervals')})."
+        )
+    return []
+
+
+def _sort_key(term: str) -> SortKey:
+    column, _, last = term.strip().rpartition(" ")
+    if column and last.lower() in ("asc", "desc"):
+        return SortKey(column.strip(), descending=last.lower() == "desc")
+    return SortKey(term.strip())
+
+
+def _bad(message: str) -> InvalidArgument:
+    return InvalidArgument("BAD_VIEW", message)

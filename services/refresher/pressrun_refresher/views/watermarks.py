@@ -1,0 +1,84 @@
+"""Reading, setting and clearing a partial view's watermark."""
+
+from datetime import UTC, datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import Connection, Row
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.refresher.v1.view_pb2 import View, Watermark
+from pressrun.definition.problems import quoted
+from pressrun.runtime.errors import Cancelled, FailedPrecondition, InvalidArgument
+from pressrun.runtime.service import Runtime
+from pressrun.tables.columns import Kind, kind_of
+from pressrun.tables.manifest import schema_of
+from pressrun_refresher.pipeline.lifecycle import Lifecycle
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.sources.interface import Query
+from pressrun_refresher.tables import pipelines
+from pressrun_refresher.views import rules, store
+
+
+class Watermarks:
+    def __init__(self, runtime: Runtime[RefresherSettings], lifecycle: Lifecycle) -> None:
+        self._runtime = runtime
+        self._lifecycle = lifecycle
+
+    def get(self, tx: Connection, caller: Caller, name: str) -> Watermark:
+        view = _partial(store.get_open(tx, caller, name))
+        return _to_message(view, view.watermark)
+
+    def set(self, tx: Connection, caller: Caller, name: str, text: str) -> Watermark:
+        view = _partial(store.lock_own(tx, caller, name))
+        time = _parse(text, ZoneInfo(rules.zone_of(view.definition)))
+        if view.result is None or not view.result.parts:
+            raise FailedPrecondition(
+                "FULL_REFRESH_NEEDED",
+                f"The view {name} has no stored result to merge into. Refresh it first.",
+            )
+        self._move(tx, view, time)
+        self._runtime.audit(tx, caller, "view.set_watermark", name)
+        return _to_message(view, time)
+
+    def clear(self, tx: Connection, caller: Caller, name: str) -> Watermark:
+        self._move(tx, _partial(store.lock_own(tx, caller, name)), None)
+        self._runtime.audit(tx, caller, "view.clear_watermark", name)
+        return Watermark()
+
+    def _move(self, tx: Connection, view: Row[Any], time: datetime | None) -> None:
+        stop = Cancelled("WATERMARK_CHANGED", "The view's watermark was changed.")
+        self._lifecycle.cancel(tx, pipelines.c.subject_id == view.id, stop, self._runtime.clock())
+        cleared = "the watermark was cleared"
+        store.change(tx, view.id, watermark=time, full_reason=cleared, recent_refresh_id=None)
+
+
+def _partial(view: Row[Any]) -> Row[Any]:
+    if view.definition.mode != View.MODE_PARTIAL:
+        raise FailedPrecondition(
+            "NOT_PARTIAL",
+            f"The view {view.name} has no watermark, because its mode is not partial.",
+        )
+    return view
+
+
+def _parse(text: str, zone: ZoneInfo) -> datetime:
+    try:
+        time = datetime.fromisoformat(text.strip().upper())
+        instant = (time if time.tzinfo else time.replace(tzinfo=zone)).astimezone(UTC)
+        instant.astimezone(zone)  # Raises at the ends of the calendar.
+    except (ValueError, OverflowError):
+        raise InvalidArgument(
+            "BAD_WATERMARK",
+            f"{quoted(text)} is not a time. Write it as 2027-01-31 or 2027-01-31T09:30:00Z.",
+        ) from None
+    return instant
+
+
+def _to_message(view: Row[Any], time: datetime | None) -> Watermark:
+    if time is None:
+        return Watermark()
+    column = Query("", schema_of(view.result.manifest)).column(view.definition.modified_column)
+    if kind_of(column) is not Kind.INSTANT:
+        time = time.astimezone(ZoneInfo(rules.zone_of(view.definition))).replace(tzinfo=None)
+    return Watermark(time=time.isoformat())

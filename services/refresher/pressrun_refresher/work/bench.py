@@ -1,0 +1,58 @@
+"""What a task's handler has to work with."""
+
+from collections.abc import Callable, Generator
+from contextlib import AbstractAsyncContextManager, closing
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from pressrun.api.common.v1.manifest_pb2 import Manifest, ParquetFile
+from pressrun.api.refresher.v1.work_pb2 import Step
+from pressrun.runtime.blobs.interface import Blobs
+from pressrun.runtime.tasks.job import Job
+from pressrun.tables.parquet import ManifestWriter
+from pressrun_refresher.settings import PipelineSettings
+from pressrun_refresher.sources.connect import Sources
+from pressrun_refresher.sources.interface import Access, Session
+
+
+@dataclass
+class Bench:
+    step: Step
+    job: Job
+    blobs: Blobs
+    settings: PipelineSettings
+    sources: Sources
+    _writers: int = 0
+
+    def session(self) -> AbstractAsyncContextManager[Session]:
+        """With the step's login, in its plan's snapshot. A task has one open at a time."""
+        source = self.step.source
+        return self.sources.session(Access(source.url, source.time_zone), source.snapshot or None)
+
+    def writer(
+        self, on_file: Callable[[ParquetFile, pa.Table], None] = lambda file, rows: None
+    ) -> ManifestWriter:
+        """Its files are named for this attempt at the task, and so are nobody else's."""
+        self._writers += 1
+        return ManifestWriter(
+            self.blobs,
+            f"{self.step.folder}{self.job.claim.token}-{self._writers}-",
+            file_rows=self.settings.chunk_rows,
+            file_bytes=self.settings.result_file_bytes,
+            on_file=on_file,
+        )
+
+    async def store(self, batches: Generator[pa.RecordBatch, Any, Any]) -> Manifest:
+        """Write what a blocking generator gives, which is at least one batch."""
+
+        def write() -> Manifest:
+            writer = self.writer()
+            with closing(batches):
+                for batch in batches:
+                    self.job.checkpoint()
+                    writer.write(batch)
+            return writer.finish()
+
+        return await self.job.in_thread(write)

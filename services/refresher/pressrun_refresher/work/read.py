@@ -1,0 +1,110 @@
+"""Reads a query, or one range of its keys, into files."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from pressrun.api.common.v1.manifest_pb2 import Manifest, ParquetFile
+from pressrun.api.refresher.v1.work_pb2 import KeySpan, MergeRules, Part, ReadResult, ReadTask
+from pressrun.runtime.clock import to_timestamp
+from pressrun.tables.parquet import ManifestWriter
+from pressrun.tables.widening import common_schema, widen
+from pressrun_refresher.sources.interface import Checksum, KeyRange, Query, Session
+from pressrun_refresher.sources.modified import newest_time
+from pressrun_refresher.work import keys
+from pressrun_refresher.work.bench import Bench
+
+
+async def read(task: ReadTask, bench: Bench) -> ReadResult:
+    query, key_range = Query.from_bytes(task.query), KeyRange.from_text(task.range)
+    if not task.HasField("merge_rules"):
+        writer = bench.writer()
+        async with bench.session() as session:
+            await _copy(session, query, key_range, writer, bench)
+        return ReadResult(manifest=await bench.job.in_thread(writer.finish))
+    async with bench.session() as session:
+        return await read_part(session, query, key_range, task.merge_rules, bench)
+
+
+async def read_part(
+    session: Session, query: Query, key_range: KeyRange, rules: MergeRules, bench: Bench
+) -> ReadResult:
+    """A range of a partial view, with what later merges must know of it."""
+    query = with_key(query, rules)
+    survey = _Survey(query, rules, bench)
+    writer = bench.writer(survey.look_at)
+    await _copy(session, query, key_range, writer, bench)
+    manifest = await bench.job.in_thread(survey.finish, writer)
+    checksum = Checksum()
+    if rules.detect_deletes:
+        # In the same transaction, so that it is that of exactly these rows.
+        (checksum,) = await session.checksums(query, query.key, [key_range])
+    return ReadResult(
+        manifest=manifest,
+        part=new_part(key_range.to_text(), len(manifest.files), checksum),
+        spans=survey.spans,
+        newest_time=to_timestamp(survey.newest_time),
+    )
+
+
+def with_key(query: Query, rules: MergeRules) -> Query:
+    return replace(query, key=tuple(dict.fromkeys(query.column(name).name for name in rules.key)))
+
+
+def new_part(key_range: str, file_count: int, checksum: Checksum) -> Part:
+    return Part(
+        range=key_range,
+        file_count=file_count,
+        checksum_rows=checksum.rows,
+        checksum_total=checksum.total,
+    )
+
+
+def as_table(batches: Sequence[pa.RecordBatch]) -> pa.Table:
+    """One or more batches, whose types may differ, under one schema."""
+    schema = common_schema(batch.schema for batch in batches)
+    return pa.Table.from_batches([widen(batch, schema) for batch in batches])
+
+
+async def _copy(
+    session: Session, query: Query, key_range: KeyRange, writer: ManifestWriter, bench: Bench
+) -> None:
+    async for batch in session.read(query, key_range):
+        await bench.job.in_thread(writer.write, batch)
+        bench.job.row_count += batch.num_rows
+
+
+class _Survey:
+    """Looks at each file as it is written."""
+
+    def __init__(self, query: Query, rules: MergeRules, bench: Bench) -> None:
+        self.spans: dict[str, KeySpan] = {}
+        self.newest_time: datetime | None = None
+        self._key = query.key
+        self._modified = query.column(rules.modified_column).name
+        self._zone = ZoneInfo(bench.step.source.time_zone)
+        self._most_keys = bench.settings.max_merge_keys
+        self._unchecked: list[pa.RecordBatch] = []
+
+    def look_at(self, file: ParquetFile, rows: pa.Table) -> None:
+        if span := keys.span_of(rows.column(self._key[0])):
+            self.spans[file.key] = span
+        if newest := newest_time(rows, self._modified, self._zone):
+            self.newest_time = max(newest, self.newest_time or newest)
+        self._unchecked += rows.select(self._key).to_batches()
+        # Repeats that lie further apart in a stream are found when a change meets them.
+        if sum(map(len, self._unchecked)) >= self._most_keys:
+            self._check_keys()
+
+    def finish(self, writer: ManifestWriter) -> Manifest:
+        manifest = writer.finish()
+        self._check_keys()
+        return manifest
+
+    def _check_keys(self) -> None:
+        if self._unchecked:
+            keys.check_unique(as_table(self._unchecked))
+            self._unchecked = []
