@@ -89,6 +89,8 @@ def test_a_doubtful_file_is_refused_with_the_place_and_the_remedy(
         (["0.1234567890123456789", "-.5"], [Decimal("0.1234567890123456789"), Decimal("-0.5")]),
         (["1.5E+10", "1e-05"], [Decimal(15_000_000_000), Decimal("0.00001")]),
         (["1" * 45, "0.5"], None),
+        (["(1.50)", "2.25-", "−3"], [Decimal("-1.50"), Decimal("-2.25"), Decimal(-3)]),
+        (["(1)", "2"], None),
         (["TRUE", "false"], [True, False]),
         (["6:30", "12:00:01.5 AM"], [time(6, 30), time(0, 0, 1, 500_000)]),
         (["1500-01-01", "2027-01-02 3:04 PM"], [datetime(1500, 1, 1), datetime(2027, 1, 2, 15, 4)]),

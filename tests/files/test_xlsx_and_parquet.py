@@ -66,10 +66,11 @@ def test_a_column_that_is_blank_until_row_5000_and_a_wrong_declared_size(drop):
 
 def test_a_sheet_is_chosen_by_name_and_its_header_by_row(drop):
     book = workbook(["other"], [1])
-    sheet = book.create_sheet("2027")
+    sheet = book.create_sheet("2027", 0)
+    assert read(drop, book).to_pylist() == [{"other": 1}]
     for row in [[None, "Targets"], [], [None, "region", 2027], [], [None, "North", 5]]:
         sheet.append(row)
-    assert read(drop, book).to_pylist() == [{"other": 1}]
+    assert 'sheet="...". Choose from: 2027, Sheet.' in drop.refusal(read, drop, book)
     chosen = read(drop, book, 'sheet="2027" headerRow="3"')
     assert chosen.to_pylist() == [{"region": "North", "2027": 5}]
     assert "headerRow" in drop.refusal(read, drop, book, 'sheet="2027"')

@@ -36,7 +36,7 @@ _SPACES = r" '’\x{a0}\x{202f}"
 def numbers(text: pa.StringArray, mark: str | None, *, is_declared: bool = False) -> pa.StringArray:
     """Plain digits. Thousands may be grouped only where `mark` says which sign is the point.
 
-    `00420`, `+4420` and `12E3` are more often codes, and are numbers only if `is_declared`.
+    `00420`, `+4420`, `12E3` and `(1)` are more often codes, and are numbers only if `is_declared`.
     """
     point, other = (",", r"\.") if mark == "," else (r"\.", ",")
     whole = r"\d+" if is_declared else r"0|[1-9]\d*"
@@ -44,6 +44,11 @@ def numbers(text: pa.StringArray, mark: str | None, *, is_declared: bool = False
         whole += rf"|[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{2,3}})*[{other}{_SPACES}]\d{{3}}"
     exponent = rf"\d({point}\d+)?[eE][+-]{'?' if is_declared else ''}\d{{1,3}}"
     sign = "[-+]?" if is_declared else "-?"
+    if holds_any(text, b"(-\xe2"):
+        amount = r"[^()-]+" if is_declared else rf"[^()-]*{point}\d+"
+        text = pc.replace_substring_regex(
+            text, rf"^(?:\(({amount})\)|({amount})-|−(.+))$", r"-\1\2\3"
+        )
     text = _only(text, rf"^{sign}(({whole})({point}\d+)?|{point}\d+|{exponent})$")
     if text.null_count == len(text):
         return text

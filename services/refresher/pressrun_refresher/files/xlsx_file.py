@@ -77,10 +77,7 @@ class Sheet:
 
     def _cells(self, *, values: bool) -> Iterator[tuple[int, Any]]:
         book = self._open_files.enter_context(_workbook(self._path, self._limits, values=values))
-        sheet = _choose_sheet(book, self._source.sheet)
-        # Some programs declare the size A1, whatever the sheet holds.
-        sheet.reset_dimensions()
-        return enumerate(sheet.iter_rows(), 1)
+        return enumerate(_choose_sheet(book, self._source.sheet).iter_rows(), 1)
 
     def _text(self, cell: Any) -> str | None:
         value = cell.value
@@ -154,12 +151,26 @@ def _reading() -> Iterator[None]:
 
 
 def _choose_sheet(book: Any, name: str | None) -> Any:
-    for sheet in book.worksheets:
-        if sheet.title == name or (name is None and sheet.sheet_state == "visible"):
-            return sheet
-    remedy = suggestion(name or "", (sheet.title for sheet in book.worksheets), "Correct sheet.")
-    fact = "no visible sheet" if name is None else f"no sheet {quoted(name)}"
-    raise FailedPrecondition("SHEET_MISSING", f"It has {fact}. {remedy}")
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    for sheet in sheets.values():
+        # Some programs declare the size A1, whatever the sheet holds.
+        sheet.reset_dimensions()
+    if name in sheets:
+        return sheets[name]
+    if name is not None:
+        remedy = suggestion(name, sheets, "Correct sheet.")
+        raise FailedPrecondition("SHEET_MISSING", f"It has no sheet {quoted(name)}. {remedy}")
+    used = [
+        title
+        for title, sheet in sheets.items()
+        if sheet.sheet_state == "visible" and any(sheet.iter_rows(values_only=True))
+    ]
+    if len(used) > 1:
+        raise FailedPrecondition(
+            "SHEET_NOT_CHOSEN",
+            f'It has several sheets. Name one in sheet="...". {suggestion("", used)}'.strip(),
+        )
+    return sheets[used[0]] if used else book.worksheets[0]
 
 
 def _shows_only_day(pattern: str) -> bool:
