@@ -1,20 +1,44 @@
-"""Starting runs for schedules. The bot is authorised afresh each time."""
+"""Starting runs for schedules. The bot is authorised afresh each time.
 
-from sqlalchemy import Connection
+Schedules fall due in bursts. An account's events that arrive while a group of them is being
+answered form the next group, which shares its look-ups and one transaction. Nothing is cached:
+every look-up begins after the events that rely on it have arrived.
+"""
 
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+
+from sqlalchemy import Connection, insert, select
+
+from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.events.v1.events_pb2 import RunRefused, ScheduleDue
 from pressrun.runtime.errors import DeadlineExceeded, PressrunError, Unavailable
 from pressrun.runtime.failures import to_failure
 from pressrun.runtime.service import Runtime
-from pressrun.runtime.state.database import insert_if_absent
 from pressrun_renderer.runs import store
 from pressrun_renderer.runs.access import Access
-from pressrun_renderer.runs.definitions import Definitions
+from pressrun_renderer.runs.definitions import Definition, Definitions
 from pressrun_renderer.runs.lifecycle import Lifecycle
 from pressrun_renderer.runs.orders import Key, Priority, Scope, new_order
 from pressrun_renderer.runs.store import NewRun
 from pressrun_renderer.settings import RendererSettings
 from pressrun_renderer.tables import answered_occurrences
+
+
+@dataclass
+class _Group:
+    events: list[ScheduleDue] = field(default_factory=list)
+    answered: bool = False
+
+
+@dataclass(frozen=True)
+class _Answer:
+    due: ScheduleDue
+    outcome: NewRun | PressrunError
 
 
 class ScheduledStarter:
@@ -29,20 +53,46 @@ class ScheduledStarter:
         self._definitions = definitions
         self._access = access
         self._lifecycle = lifecycle
+        self._gathering: defaultdict[str, _Group] = defaultdict(_Group)
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def on_schedule_due(self, due: ScheduleDue) -> None:
-        try:
-            new = await self._prepare(due)
-        except (Unavailable, DeadlineExceeded):
-            raise
-        except PressrunError as error:
-            await self._runtime.database.write(self._refuse, due, error)
-        else:
-            await self._runtime.database.write(self._queue, due, new)
+        account_id = due.account_id
+        group = self._gathering[account_id]
+        group.events.append(due)
+        async with self._turns[account_id]:
+            if self._gathering.get(account_id) is group:
+                del self._gathering[account_id]
+                with suppress(Exception):
+                    await self._answer(account_id, group.events)
+                    group.answered = True
+        if not group.answered:
+            # Each tries alone, so that an error is raised for the event that causes it.
+            await self._answer(account_id, [due])
 
-    async def _prepare(self, due: ScheduleDue) -> NewRun:
-        bot = await self._access.principal(due.account_id, due.principal_id)
-        definition = await self._definitions.version(due.account_id, due.report, due.version)
+    async def _answer(self, account_id: str, events: Collection[ScheduleDue]) -> None:
+        @cache
+        def bot(principal_id: str) -> Awaitable[Caller]:
+            return asyncio.create_task(self._access.principal(account_id, principal_id))
+
+        @cache
+        def definition(report: str, version: int) -> Awaitable[Definition]:
+            return asyncio.create_task(self._definitions.version(account_id, report, version))
+
+        async def decide(due: ScheduleDue) -> _Answer:
+            try:
+                runner = await bot(due.principal_id)
+                found = await definition(due.report, due.version)
+                return _Answer(due, await self._prepare(due, runner, found))
+            except (Unavailable, DeadlineExceeded):
+                raise
+            except PressrunError as error:
+                return _Answer(due, error)
+
+        answers = {each.due.run_id: each for each in await asyncio.gather(*map(decide, events))}
+        await self._runtime.database.write(self._record, account_id, answers)
+
+    async def _prepare(self, due: ScheduleDue, bot: Caller, definition: Definition) -> NewRun:
         settings, zone = self._runtime.settings, due.time_zone or "UTC"
         order = new_order(definition, bot, due.parameters, {}, settings, default_zone=zone)
         order.occurrence_id = due.occurrence_id
@@ -55,23 +105,33 @@ class ScheduledStarter:
             due.run_id, bot, definition, order, key, Priority.BACKGROUND, batch_id, due.schedule
         )
 
-    def _queue(self, tx: Connection, due: ScheduleDue, new: NewRun) -> None:
-        if not _answer_if_first(tx, due):
-            return
-        store.take_account_turn(tx, due.account_id)
+    def _record(self, tx: Connection, account_id: str, answers: Mapping[str, _Answer]) -> None:
+        store.take_account_turn(tx, account_id)
         now = self._runtime.clock()
-        if due.batch_id:
-            store.add_batch_if_absent(tx, new, Key(Scope.SCHEDULE, None, ""), due.batch_size, now)
-        self._lifecycle.queue(tx, [new], now)
-        self._runtime.audit(tx, new.runner, "run.start", f"{due.report}/{new.id}")
+        new_runs, batch_ids = [], set()
+        for run_id in _mark_answered(tx, answers):
+            due, outcome = answers[run_id].due, answers[run_id].outcome
+            if isinstance(outcome, PressrunError):
+                refused = RunRefused(
+                    occurrence_id=due.occurrence_id, run_id=run_id, failure=to_failure(outcome)
+                )
+                self._runtime.outbox.add(tx, refused)
+                continue
+            if due.batch_id and due.batch_id not in batch_ids:
+                batch_ids.add(due.batch_id)
+                no_key = Key(Scope.SCHEDULE, None, "")
+                store.add_batch_if_absent(tx, outcome, no_key, due.batch_size, now)
+            new_runs.append(outcome)
+            self._runtime.audit(tx, outcome.runner, "run.start", f"{due.report}/{run_id}")
+        if new_runs:
+            self._lifecycle.queue(tx, new_runs, now)
 
-    def _refuse(self, tx: Connection, due: ScheduleDue, error: PressrunError) -> None:
-        if _answer_if_first(tx, due):
-            refused = RunRefused(
-                occurrence_id=due.occurrence_id, run_id=due.run_id, failure=to_failure(error)
-            )
-            self._runtime.outbox.add(tx, refused)
 
-
-def _answer_if_first(tx: Connection, due: ScheduleDue) -> bool:
-    return insert_if_absent(tx, answered_occurrences, {"run_id": due.run_id})
+def _mark_answered(tx: Connection, run_ids: Collection[str]) -> list[str]:
+    """Returns those that had no answer yet. The caller has taken the account's turn."""
+    known = answered_occurrences.c.run_id
+    answered = set(tx.scalars(select(known).where(known.in_(list(run_ids)))))
+    first_time = [run_id for run_id in run_ids if run_id not in answered]
+    if first_time:
+        tx.execute(insert(answered_occurrences), [{"run_id": run_id} for run_id in first_time])
+    return first_time

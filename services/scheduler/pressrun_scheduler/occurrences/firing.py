@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import structlog
@@ -97,7 +98,8 @@ class Firing:
         # Replicas pass over each other's rows, and so share a burst.
         batch = due.order_by(schedules.c.wake_time).limit(_BATCH).with_for_update(skip_locked=True)
         if rows := tx.execute(batch).all():
-            self._fire(tx, rows, now)
+            # The renderer looks a report up once for the events that reach it together.
+            self._fire(tx, sorted(rows, key=attrgetter("account_id", "report")), now)
         return len(rows)
 
     def _fire(self, tx: Connection, rows: Sequence[Row[Any]], now: datetime) -> None:
