@@ -1,0 +1,129 @@
+"""A run for each row of a view, and one message for each recipient."""
+
+import asyncio
+
+from pressrun.api.events.v1.events_pb2 import RunFinished
+from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence
+from tests.runs.support import refusal
+from tests.scheduler.support import DATES, SETTINGS, Office, texts
+from tests.support.stack import eventually, running_stack
+
+CUSTOMER = '<parameter name="customerId" type="INTEGER"/>'
+STATEMENT = "select id, amount from orders where id = :customerId"
+
+
+def counting_to(count):
+    return f"with recursive n(i) as (select 1 union all select i + 1 from n where i < {count})"
+
+
+async def save_for_each(office, sql, *, before=CUSTOMER, to="", **fields):
+    view = await office.view(sql)
+    report = await office.shop.report(before=before, sql=STATEMENT)
+    return await office.save(
+        report=report, for_each={"view": view, "recipient_column": to}, **fields
+    )
+
+
+async def run_ids_told(office, schedule):
+    """By recipient, each of whom must have had one message."""
+    told = [message["data"] for message in await office.messages(schedule)]
+    by_recipient = {data["recipient"]: [run["id"] for run in data["runs"]] for data in told}
+    assert len(by_recipient) == len(told)
+    return by_recipient
+
+
+async def test_each_recipient_gets_one_message_for_their_own_runs(office):
+    ann, bob, head = [await office.recipient() for _ in range(3)]
+    rows = f"""select id as customerid, 'unused' as note,
+        case id when 2 then '{bob}' when 4 then null when 5 then '{head}' else ' {ann} ' end as who
+        from orders order by id"""
+    office.shop.execute("insert into orders values (4, 40), (5, 50)")
+    saved = await save_for_each(office, rows, to="who", recipients=[head], subject="{customerId}")
+
+    ended = await office.run_now(saved)
+
+    runs = await office.runs(saved)
+    ids = [run.id for run in runs]
+    assert (ended.state, ended.run_count) == (Occurrence.STATE_SUCCEEDED, 5)
+    assert {run.batch_id for run in runs} == {ended.batch_id}
+    assert await office.shop.runs.download(runs[1]) == b"id,amount\r\n2,20\r\n"
+    assert await run_ids_told(office, saved) == {ann: [ids[0], ids[2]], bob: [ids[1]], head: ids}
+    subjects = {m["data"]["recipient"]: m["data"]["subject"] for m in await office.messages(saved)}
+    assert (subjects[ann], subjects[bob]) == ("1, 3", "2")
+
+
+async def test_bad_row_fails_alone_and_is_named(office):
+    ann, operator = await office.recipient(), await office.recipient()
+    rows = f"select column1 as customerId, '{ann}' as who from (values ('1'), ('n/a'), (null))"
+    saved = await save_for_each(office, rows, to="who", on_failure=[operator])
+
+    ended = await office.run_now(saved)
+
+    assert (ended.state, ended.failed_count) == (Occurrence.STATE_FAILED, 2)
+    assert ended.failure.message.startswith("2 of 3 runs failed. The first is row 2")
+    assert "n/a" in ended.failure.message
+    assert await run_ids_told(office, saved) == {ann: [ended.runs[0].id], operator: []}
+
+
+async def test_backfill_refreshes_once_and_runs_each_row_for_each_period(office):
+    view = await office.view("select id as customerId from orders where id < 3 order by id")
+    saved = await office.save(
+        report=await office.shop.report(before=CUSTOMER + DATES, sql=STATEMENT),
+        period="PERIOD_PREVIOUS_DAY",
+        refresh=[view],
+        for_each={"view": view},
+    )
+
+    reply = await office.backfill(saved, "2027-02-27")
+    for occurrence in reply.occurrences:
+        assert (await office.ended(occurrence)).state == Occurrence.STATE_SUCCEEDED
+
+    runs = await office.runs(saved)
+    assert [(texts(run)["from"], texts(run)["customerId"], run.batch_id) for run in runs] == [
+        (f"2027-02-{day}", customer, reply.batch_id) for day in (26, 27) for customer in "12"
+    ]
+
+
+async def test_view_that_cannot_be_used_ends_the_occurrence_with_the_cause(office):
+    failed, skipped = Occurrence.STATE_FAILED, Occurrence.STATE_SKIPPED
+    for sql, to, state, cause in (
+        ("select id as customerId from orders where 0", "", skipped, "had no rows"),
+        (f"{counting_to(801)} select i as customerId from n", "", failed, "MAX_FOR_EACH_RUNS"),
+        ("select * from absent", "", failed, "absent"),
+        ("select id from orders", "", failed, "every run would be the same"),
+        ("select id as customerId from orders", "who", failed, "has no column"),
+    ):
+        saved = await save_for_each(office, sql, to=to)
+        ended = await office.run_now(saved)
+        assert (ended.state, ended.run_count) == (state, 0)
+        assert cause in ended.failure.message
+
+    # Now that the view has a stored result, its columns are known on saving.
+    assert (await refusal(office.change(saved, overlap=True))).reason == "UNKNOWN_COLUMN"
+
+
+async def test_eight_hundred_rows(tmp_path, receiver):
+    """The renderer records every run, and the test gives their ends, to stay quick."""
+    settings = {**SETTINGS, "max_active_runs": 1}
+    async with running_stack(tmp_path, workers=["refresher"], **settings) as stack:
+        office = await Office.open(stack, receiver)
+        names = [await office.recipient() for _ in range(8)]
+        cases = " ".join(f"when {n} then '{name}'" for n, name in enumerate(names))
+        rows = f"{counting_to(800)} select i as customerId, case i % 8 {cases} end as who from n"
+        saved = await save_for_each(office, rows, to="who")
+        occurrence = await office.trigger(saved)
+
+        async def listed():
+            return (await office.history(saved))[0].run_count
+
+        assert await eventually(listed) == 800
+        runs = await office.runs(saved)
+        finish = stack.host.services["scheduler"].events[RunFinished]
+        ends = [RunFinished(occurrence_id=occurrence.id, run_id=r.id, attempt=1) for r in runs]
+        await asyncio.gather(*map(finish, ends))
+
+        assert (await office.ended(occurrence)).state == Occurrence.STATE_SUCCEEDED
+        assert [texts(run)["customerId"] for run in runs] == [str(n + 1) for n in range(800)]
+        assert await run_ids_told(office, saved) == {
+            name: [run.id for run in runs[(n - 1) % 8 :: 8]] for n, name in enumerate(names)
+        }
