@@ -19,6 +19,7 @@ from pressrun.api.events.v1.events_pb2 import RunRefused, ScheduleDue
 from pressrun.runtime.errors import DeadlineExceeded, PressrunError, Unavailable
 from pressrun.runtime.failures import to_failure
 from pressrun.runtime.service import Runtime
+from pressrun.runtime.telemetry.tracing import current_trace, resuming
 from pressrun_renderer.runs import store
 from pressrun_renderer.runs.access import Access
 from pressrun_renderer.runs.definitions import Definition, Definitions
@@ -32,6 +33,8 @@ from pressrun_renderer.tables import answered_occurrences
 @dataclass
 class _Group:
     events: list[ScheduleDue] = field(default_factory=list)
+    traces: dict[str, str] = field(default_factory=dict)
+    """By run id."""
     answered: bool = False
 
 
@@ -60,17 +63,20 @@ class ScheduledStarter:
         account_id = due.account_id
         group = self._gathering[account_id]
         group.events.append(due)
+        group.traces[due.run_id] = current_trace()
         async with self._turns[account_id]:
             if self._gathering.get(account_id) is group:
                 del self._gathering[account_id]
                 with suppress(Exception):
-                    await self._answer(account_id, group.events)
+                    await self._answer(account_id, group.events, group.traces)
                     group.answered = True
         if not group.answered:
             # Each tries alone, so that an error is raised for the event that causes it.
-            await self._answer(account_id, [due])
+            await self._answer(account_id, [due], group.traces)
 
-    async def _answer(self, account_id: str, events: Collection[ScheduleDue]) -> None:
+    async def _answer(
+        self, account_id: str, events: Collection[ScheduleDue], traces: Mapping[str, str]
+    ) -> None:
         @cache
         def bot(principal_id: str) -> Awaitable[Caller]:
             return asyncio.create_task(self._access.principal(account_id, principal_id))
@@ -83,14 +89,15 @@ class ScheduledStarter:
             try:
                 runner = await bot(due.principal_id)
                 found = await definition(due.report, due.version)
-                return _Answer(due, await self._prepare(due, runner, found))
+                with resuming(traces[due.run_id]):
+                    return _Answer(due, await self._prepare(due, runner, found))
             except (Unavailable, DeadlineExceeded):
                 raise
             except PressrunError as error:
                 return _Answer(due, error)
 
         answers = {each.due.run_id: each for each in await asyncio.gather(*map(decide, events))}
-        await self._runtime.database.write(self._record, account_id, answers)
+        await self._runtime.database.write(self._record, account_id, answers, traces)
 
     async def _prepare(self, due: ScheduleDue, bot: Caller, definition: Definition) -> NewRun:
         settings, zone = self._runtime.settings, due.time_zone or "UTC"
@@ -105,7 +112,13 @@ class ScheduledStarter:
             due.run_id, bot, definition, order, key, Priority.BACKGROUND, batch_id, due.schedule
         )
 
-    def _record(self, tx: Connection, account_id: str, answers: Mapping[str, _Answer]) -> None:
+    def _record(
+        self,
+        tx: Connection,
+        account_id: str,
+        answers: Mapping[str, _Answer],
+        traces: Mapping[str, str],
+    ) -> None:
         store.take_account_turn(tx, account_id)
         now = self._runtime.clock()
         new_runs, batch_ids = [], set()
@@ -115,7 +128,8 @@ class ScheduledStarter:
                 refused = RunRefused(
                     occurrence_id=due.occurrence_id, run_id=run_id, failure=to_failure(outcome)
                 )
-                self._runtime.outbox.add(tx, refused)
+                with resuming(traces[run_id]):
+                    self._runtime.outbox.add(tx, refused)
                 continue
             if due.batch_id and due.batch_id not in batch_ids:
                 batch_ids.add(due.batch_id)
