@@ -17,6 +17,7 @@ from pressrun_delivery.deliveries.history import expiry_loop
 from pressrun_delivery.deliveries.intake import Intake
 from pressrun_delivery.deliveries.rpc import DeliveryService
 from pressrun_delivery.deliveries.sending import Sender
+from pressrun_delivery.metrics import LEVELS
 from pressrun_delivery.recipients.editing import RecipientEditor
 from pressrun_delivery.recipients.rpc import RecipientService
 from pressrun_delivery.settings import DeliverySettings
@@ -43,6 +44,7 @@ async def _open(runtime: Runtime[DeliverySettings]) -> AsyncIterator[Service]:
                 },
                 events={NotificationDue: intake.on_notification_due},
                 loops=[*dispatcher.loops, expiry_loop(runtime)],
+                levels=LEVELS,
             )
 
 

@@ -16,7 +16,7 @@ from pressrun.api.common.v1.common_pb2 import Failure
 from pressrun.api.delivery.v1.recipient_pb2 import Recipient
 from pressrun.api.events.v1.events_pb2 import NotificationDue
 from pressrun.runtime.state.claims import claim_columns
-from pressrun.runtime.state.columns import Instant, Proto
+from pressrun.runtime.state.columns import Instant, Proto, trace_column
 
 metadata = MetaData()
 
@@ -50,6 +50,7 @@ deliveries = Table(
     # A pending delivery has either this or a claim.
     Column("next_attempt_time", Instant),
     *claim_columns(),
+    trace_column(),
     Column("create_time", Instant, nullable=False),
     Column("end_time", Instant),
     UniqueConstraint("account_id", "key", "recipient", name="one_delivery_per_recipient"),

@@ -1,6 +1,7 @@
 """The operator's mail server, and one conversation with it."""
 
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import unquote, urlsplit
 
 import aiosmtplib
@@ -37,6 +38,12 @@ class MailServer:
         self._tls = tls_context(settings.delivery_ca_file)
 
     async def submit(self, sender: str, recipient: str, message: bytes) -> None:
+        async with self.session() as session:
+            await session.sendmail(sender, [recipient], message)
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[aiosmtplib.SMTP]:
+        """Connected and signed in."""
         session = aiosmtplib.SMTP(
             hostname=self._host,
             port=self._port,
@@ -51,7 +58,7 @@ class MailServer:
         try:
             await session.connect()
             is_connected = True
-            await session.sendmail(sender, [recipient], message)
+            yield session
         except (aiosmtplib.SMTPException, OSError) as error:
             refuse_if_untrusted(error, self._host)
             raise self._explained(error, is_connected) from None

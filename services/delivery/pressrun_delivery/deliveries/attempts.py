@@ -9,7 +9,9 @@ from sqlalchemy import ColumnElement, Connection, Row, and_, delete, insert, sel
 from pressrun.api.common.v1.common_pb2 import Failure
 from pressrun.api.delivery.v1.delivery_pb2 import Delivery
 from pressrun.runtime.state.claims import UNCLAIMED, claim_if, held_by, lapsed
+from pressrun.runtime.state.database import after_commit
 from pressrun_delivery.deliveries import conditions
+from pressrun_delivery.metrics import DELIVERIES, RETRIES
 from pressrun_delivery.tables import attempts, deliveries
 
 
@@ -70,6 +72,8 @@ def end_if_held(
     if not _release_if_held(tx, attempt, failure=failure, **outcome):
         return False
     tx.execute(update(attempts).where(_row_of(attempt)).values(end_time=now, failure=failure))
+    counter = RETRIES if retry_time else DELIVERIES["failed" if failure else "accepted"]
+    after_commit(tx, counter.inc)
     if failure and not retry_time:
         row = attempt.delivery
         conditions.drop_baseline(tx, row.notice, row.recipient, row.id)

@@ -10,9 +10,10 @@ from pressrun.api.events.v1.events_pb2 import NotificationDue
 from pressrun.runtime.errors import FailedPrecondition
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.service import Runtime
-from pressrun.runtime.state.database import insert_if_absent, take_turn
+from pressrun.runtime.state.database import after_commit, insert_if_absent, take_turn
 from pressrun_delivery.deliveries import conditions, history
 from pressrun_delivery.deliveries.dispatch import SEND
+from pressrun_delivery.metrics import DELIVERIES
 from pressrun_delivery.settings import DeliverySettings
 from pressrun_delivery.tables import deliveries, delivery_runs
 
@@ -83,5 +84,7 @@ class Intake:
             return
         if runs := [{"delivery_id": delivery_id, "run_id": run} for run in set(notice.run_ids)]:
             tx.execute(insert(delivery_runs), runs)
-        if not held_back_reason:
+        if held_back_reason:
+            after_commit(tx, DELIVERIES["held_back"].inc)
+        else:
             conditions.set_baseline(tx, notice, recipient, delivery_id)

@@ -19,6 +19,7 @@ from pressrun.runtime.permissions import Permission, require
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.settings import variable
 from pressrun.runtime.state.claims import renew_if_held
+from pressrun.runtime.telemetry.tracing import resuming, step
 from pressrun_delivery.channels.interface import Channel, TryLater
 from pressrun_delivery.deliveries import attempts
 from pressrun_delivery.deliveries.attempts import Attempt
@@ -46,8 +47,9 @@ class Sender:
     async def make(self, attempt: Attempt) -> float | None:
         """Returns the seconds until the next attempt, if there is to be one."""
         try:
-            async with in_background(self._keep(attempt)):
-                await self._send(attempt)
+            with resuming(attempt.delivery.trace), step("deliver", delivery=attempt.id):
+                async with in_background(self._keep(attempt)):
+                    await self._send(attempt)
         except TryLater as error:
             delay = retry_delay(attempt.tried, error.after_seconds, self._settings)
             return await self._end(attempt, error, delay)

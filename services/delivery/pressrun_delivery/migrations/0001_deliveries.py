@@ -35,6 +35,7 @@ def upgrade() -> None:
         sa.Column("next_attempt_time", _INSTANT),
         sa.Column("claim_token", sa.Text),
         sa.Column("lease_end_time", _INSTANT),
+        sa.Column("trace", sa.Text),
         sa.Column("create_time", _INSTANT, nullable=False),
         sa.Column("end_time", _INSTANT),
         sa.UniqueConstraint("account_id", "key", "recipient", name="one_delivery_per_recipient"),
