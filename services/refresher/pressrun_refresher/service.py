@@ -13,6 +13,7 @@ from pressrun_refresher.browsing import SourceService
 from pressrun_refresher.captures.capturing import Capturing
 from pressrun_refresher.captures.snapshots import CaptureFailures, Snapshots
 from pressrun_refresher.collection import Collection
+from pressrun_refresher.metrics import LEVELS
 from pressrun_refresher.pipeline.attempt import Program, Replica
 from pressrun_refresher.pipeline.lifecycle import Ending, Kind, Lifecycle
 from pressrun_refresher.pipeline.logins import Logins
@@ -76,6 +77,7 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
                 RefreshDue: timing.on_refresh_due,
             },
             loops=[*runner.loops, desk.loop, timing.loop, collection.loop],
+            levels=LEVELS,
         )
 
 

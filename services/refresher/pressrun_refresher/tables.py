@@ -19,7 +19,7 @@ from pressrun.api.refresher.v1.refresh_pb2 import Refresh, RefreshPlan
 from pressrun.api.refresher.v1.view_pb2 import View
 from pressrun.api.refresher.v1.work_pb2 import Step, StepResult, StoredResult
 from pressrun.runtime.state.claims import claim_columns
-from pressrun.runtime.state.columns import Instant, Proto
+from pressrun.runtime.state.columns import Instant, Proto, trace_column
 
 metadata = MetaData()
 
@@ -79,6 +79,7 @@ pipelines = Table(
     Column("end_time", Instant),
     Column("expire_time", Instant),
     *claim_columns(),
+    trace_column(),
     Index("pipelines_by_subject", "subject_id", "state"),
     Index("pipelines_by_state", "state"),
     Index("pipelines_by_expire_time", "expire_time"),

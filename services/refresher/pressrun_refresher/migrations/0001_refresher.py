@@ -58,6 +58,7 @@ def upgrade() -> None:
         sa.Column("expire_time", _INSTANT),
         sa.Column("claim_token", sa.Text),
         sa.Column("lease_end_time", _INSTANT),
+        sa.Column("trace", sa.Text),
     )
     op.create_index("pipelines_by_expire_time", "pipelines", ["expire_time"])
     op.create_index("pipelines_by_state", "pipelines", ["state"])

@@ -19,6 +19,7 @@ from pressrun.runtime.failures import unexpected
 from pressrun.runtime.loops import Loop
 from pressrun.runtime.state import claims
 from pressrun.runtime.state.database import take_turn
+from pressrun.runtime.telemetry.tracing import resuming, span
 from pressrun_refresher.pipeline import lifecycle
 from pressrun_refresher.pipeline.attempt import Attempt, Program, Publication, Replica
 from pressrun_refresher.pipeline.lifecycle import RENEW, START, UNFINISHED, Kind, Lifecycle
@@ -54,7 +55,7 @@ class Runner:
     async def start_ready(self, now: datetime) -> int:
         claimed = await self._database.write(self._claim_ready, list(self._held), now)
         for row in claimed:
-            task = self._held[row.claim_token] = asyncio.create_task(self._drive(row))
+            task = self._held[row.claim_token] = asyncio.create_task(self._trace_and_drive(row))
             self._driving.add(task)
             task.add_done_callback(self._driving.discard)
         return len(claimed) // _BATCH
@@ -93,7 +94,8 @@ class Runner:
             error = Unavailable(
                 "REPLICA_LOST", "The refresher stopped answering during the read. See its log."
             )
-            self._retry_or_fail(tx, row, error, now, delay_seconds=0)
+            with resuming(row.trace):
+                self._retry_or_fail(tx, row, error, now, delay_seconds=0)
 
         other = pipelines.alias()
         view_is_busy = select(other.c.id).where(
@@ -110,6 +112,10 @@ class Runner:
             if claims.claim_if(tx, pipelines, pipeline_id, guard, now, lease, **started):
                 claimed.append(lifecycle.find(tx, pipeline_id))
         return [row for row in claimed if row]
+
+    async def _trace_and_drive(self, row: Row[Any]) -> None:
+        with resuming(row.trace), span(row.kind, pipeline=row.id, attempt=row.attempt):
+            await self._drive(row)
 
     async def _drive(self, row: Row[Any]) -> None:
         attempt = Attempt(self._replica, row)

@@ -9,6 +9,8 @@ from pressrun.api.events.v1.events_pb2 import NotificationDue, RefreshFinished
 from pressrun.runtime.errors import Cancelled, PressrunError
 from pressrun.runtime.failures import to_failure
 from pressrun.runtime.service import Runtime
+from pressrun.runtime.state.database import after_commit
+from pressrun_refresher.metrics import REFRESHES
 from pressrun_refresher.pipeline.lifecycle import REMEMBER, Kind
 from pressrun_refresher.refreshes.timing import TIMED
 from pressrun_refresher.settings import RefresherSettings
@@ -47,6 +49,8 @@ class Outcomes:
         self._answer_schedules(tx, refresh, error and error.within(f"View {view.name}"), now)
         self._trim_history(tx, view.id, refresh.id if error is None else view.recent_refresh_id)
         self._runtime.database.signal(tx, TIMED)
+        unhappy = "cancelled" if isinstance(error, Cancelled) else "failed"
+        after_commit(tx, REFRESHES[unhappy if error else "succeeded"].inc)
 
     def _notify(
         self, tx: Connection, view: Row[Any], refresh: Row[Any], error: PressrunError
