@@ -36,6 +36,7 @@ def _checks(settings: Settings, with_services: bool) -> dict[str, Check]:
         checks["file roots"] = surroundings.file_roots
     if has_state:
         checks["state"] = partial(stores.state, settings)
+        checks["mail server"] = surroundings.mail_server
     if collector_variable():
         checks["traces"] = surroundings.collector
     if with_services:

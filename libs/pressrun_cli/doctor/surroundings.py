@@ -1,15 +1,19 @@
 """Checks of the folders and the other servers that settings name."""
 
+import asyncio
 import os
 import tempfile
 from pathlib import Path
 
-from pressrun.runtime.errors import FailedPrecondition, Unavailable
+from pressrun.runtime.errors import FailedPrecondition, PressrunError, Unavailable
 from pressrun.runtime.settings import Settings
 from pressrun.runtime.tasks.scratch import scratch_root
 from pressrun.runtime.telemetry.exporting import collector_variable
 from pressrun_catalog.settings import CatalogSettings
 from pressrun_cli.doctor.stores import room_in
+from pressrun_delivery.channels.email import EmailChannel
+from pressrun_delivery.channels.mail_server import MailServer
+from pressrun_delivery.settings import DeliverySettings
 
 
 def temp_folder(settings: Settings) -> str:
@@ -37,6 +41,23 @@ def file_roots() -> str:
                 "PRESSRUN_FILE_ROOTS or PRESSRUN_ACCOUNT_FILE_ROOTS.",
             )
     return ", ".join(map(str, roots)) or "none set"
+
+
+async def mail_server() -> str:
+    """Signs in, and sends nothing."""
+    settings = DeliverySettings.load()
+    if settings.smtp_url is None:
+        return "none set, so no email is sent"
+    EmailChannel(settings)  # Checks the sender's address.
+    server = MailServer(settings.smtp_url.get_secret_value(), settings)
+    try:
+        async with asyncio.timeout(settings.delivery_timeout_seconds), server.session():
+            return "it answers, and accepts the credentials if there are any"
+    except TimeoutError:
+        problem = "The mail server did not answer"
+    except PressrunError as error:
+        problem = error.message.rstrip(".")
+    raise Unavailable("SMTP_UNAVAILABLE", f"{problem}. Check it, and PRESSRUN_SMTP_URL.")
 
 
 def collector() -> str:
