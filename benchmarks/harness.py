@@ -10,6 +10,7 @@ A suite is a module of this package with `run(scale: float) -> Iterable[Result]`
 """
 
 import multiprocessing
+import os
 import resource
 import sys
 import time
@@ -105,5 +106,10 @@ def _peak_bytes() -> int:
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # On Linux, getrusage would report the parent's peak if that was higher.
-    status = Path("/proc/self/status").read_text()
+    return peak_bytes_of(os.getpid())
+
+
+def peak_bytes_of(pid: int) -> int:
+    """The most resident memory that a running process has had. Linux only."""
+    status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024

@@ -1,0 +1,174 @@
+"""PostgreSQL to a published result, through the services and two workers, beside its peers."""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+import psycopg
+
+from benchmarks.harness import (
+    Measurement,
+    Result,
+    Verdict,
+    faster,
+    leaner,
+    measure,
+    peak_bytes_of,
+    scaled,
+    timed,
+)
+from benchmarks.table import postgresql_sql
+
+ROWS = 2_000_000
+CHANGES = 1_000
+REPEATS = 3
+WORKER_BYTES = 250e6
+
+_VIEWS = """
+kind: Connection
+name: shop
+url: {url}
+---
+{{kind: View, name: orders, connection: shop, sql: select * from orders, key: [id]}}
+---
+{{kind: View, name: big, connection: shop, sql: select * from big, key: [id]}}
+---
+{{kind: View, name: merged, connection: shop, sql: select * from orders, key: [id],
+  mode: partial, modified_column: placed_at}}
+---
+{{kind: View, name: checked, connection: shop, sql: select * from orders, key: [id],
+  mode: partial, modified_column: placed_at, detect_deletes: true}}
+"""
+# Two hours on, so that the overlap does not bring the last round's changes again.
+_CHANGE = """
+update orders set quantity = quantity + 1,
+    placed_at = (select max(placed_at) from orders) + interval '2 hours' + id * interval '1 us'
+where id in (select %(rows)s - n * %(stride)s from generate_series(0, %(changes)s - 1) n)
+"""
+
+
+def run(scale: float) -> Iterator[Result]:
+    # Imported here, so that it does not count towards the memory of contenders.
+    from tests.support.servers import Postgres
+
+    rows = scaled(ROWS, scale)
+    with Postgres() as source:
+        url = source.new_database()
+        _execute(url, postgresql_sql(rows * 10, "big"), "vacuum big")
+        for profile in ("embedded", "cluster"):
+            _execute(url, "drop table if exists orders", postgresql_sql(rows))
+            _execute(url, "create index on orders (placed_at)", "vacuum orders", "checkpoint")
+            with _deployment(profile) as pressrun:
+                (pressrun.folder / "views.yaml").write_text(_VIEWS.format(url=url))
+                pressrun.command("apply", "views.yaml")
+                yield from _profile(pressrun, f"Pressrun, {profile}", url, rows)
+
+
+def _profile(pressrun, name: str, url: str, rows: int) -> Iterator[Result]:
+    client = pressrun.client()
+
+    def refresh(view: str, expected: int, method: str = "METHOD_CHUNKS") -> Measurement:
+        start = time.perf_counter()
+        ended = client.view(view).refresh()
+        seconds = time.perf_counter() - start
+        assert ended.row_count == expected, f"{view} lost rows"
+        assert ended.plan.Method.Name(ended.plan.method) == method, ended.plan.reason
+        return Measurement(seconds, _worker_peak_bytes(pressrun))
+
+    work = f"Full refresh, {rows:,} rows"
+    full = _best(lambda: refresh("orders", rows))
+    peer = _best(lambda: measure(with_connectorx, url, rows))
+    floor = _best(lambda: with_psql(url))
+    yield Result(work, name, full)
+    yield Result(work, "ConnectorX, 2 partitions, and Parquet", peer, faster(full, peer, times=1))
+    yield Result(work, "psql COPY to /dev/null", floor, _within(full, floor, 1.5))
+    lean = full.peak_bytes < WORKER_BYTES
+    memory = Verdict(f"{full.peak_bytes / 1e6:.0f} MB", f"< {WORKER_BYTES / 1e6:.0f} MB", lean)
+    yield Result("Worker memory", name, verdict=memory)
+
+    big = refresh("big", rows * 10)
+    yield Result(f"Full refresh, {rows * 10:,} rows", name, big, _within(big, full, 11))
+    yield Result("Worker memory, ten times the rows", name, verdict=leaner(big, full, most=1.2))
+
+    changes = min(CHANGES, rows)
+
+    def merge(view: str, stride: int) -> Measurement:
+        with psycopg.connect(url) as connection:
+            connection.execute(_CHANGE, {"rows": rows, "stride": stride, "changes": changes})
+        return refresh(view, rows, "METHOD_PARTIAL")
+
+    for view, what, stride, most in (
+        ("merged", "recent changes", 1, 0.15),
+        ("checked", "recent changes, detect_deletes", 1, None),
+        ("merged", "changes in every file", rows // changes, None),
+    ):
+        client.view(view).refresh(full=True)
+        partial = _best(lambda view=view, stride=stride: merge(view, stride))
+        work = f"Partial refresh, {changes:,} {what}"
+        yield Result(work, name, partial, _within(partial, full, most))
+
+
+@contextmanager
+def _deployment(profile: str):
+    from tests.support import deployment
+    from tests.support.servers import Minio, Nats, Postgres
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()), "project")
+        if profile == "embedded":
+            started = deployment.embedded(folder, refresh_cooldown_seconds=0)
+        else:
+            state, bus, blobs = map(stack.enter_context, (Postgres(durable=True), Nats(), Minio()))
+            servers = state.new_database(), bus.url, blobs.new_bucket()
+            started = deployment.cluster(folder, *servers, refresh_cooldown_seconds=0)
+        yield stack.enter_context(started)
+
+
+def _worker_peak_bytes(pressrun) -> int:
+    started = [psutil.Process(process.pid) for process in pressrun.processes.values()]
+    every = [*started, *(child for parent in started for child in parent.children())]
+    workers = [each for each in every if {"worker", "refresher"} <= set(each.cmdline())]
+    assert len(workers) == 2, "The workers were not found."
+    return max(peak_bytes_of(worker.pid) for worker in workers)
+
+
+def _execute(url: str, *statements: str) -> None:
+    with psycopg.connect(url, autocommit=True) as connection:
+        for statement in statements:
+            connection.execute(statement)
+
+
+def _best(contender: Callable[[], Measurement]) -> Measurement:
+    """The least time and the most memory of a few runs."""
+    runs = [contender() for _ in range(REPEATS)]
+    return Measurement(min(r.seconds for r in runs), max(r.peak_bytes or 0 for r in runs))
+
+
+def _within(ours: Measurement, other: Measurement, most: float | None) -> Verdict:
+    ratio = ours.seconds / other.seconds
+    found = f"{ratio:.2f}x the time"
+    return Verdict(found) if most is None else Verdict(found, f"<= {most:g}x", ratio <= most)
+
+
+def with_connectorx(url: str, rows: int) -> None:
+    import connectorx
+    import pyarrow.parquet as pq
+
+    with tempfile.TemporaryDirectory() as folder, timed():
+        table = connectorx.read_sql(
+            url, "select * from orders", return_type="arrow", partition_on="id", partition_num=2
+        )
+        pq.write_table(table, Path(folder, "orders.parquet"))
+    assert table.num_rows == rows, "ConnectorX lost rows"
+
+
+def with_psql(url: str) -> Measurement:
+    copy = "copy (select * from orders) to stdout (format csv)"
+    start = time.perf_counter()
+    subprocess.run(["psql", "--no-psqlrc", "-c", copy, "-o", os.devnull, url], check=True)
+    return Measurement(time.perf_counter() - start)

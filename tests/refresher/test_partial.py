@@ -1,0 +1,276 @@
+"""A partial refresh merges what changed, and equals a full one."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from pressrun.api.refresher.v1 import view_pb2
+from pressrun.api.refresher.v1.refresh_pb2 import Refresh, RefreshPlan
+from pressrun.runtime.errors import FailedPrecondition, InvalidArgument
+from tests.refresher.support import PARTIAL
+
+START = datetime(2020, 1, 1)
+
+
+@pytest.fixture(scope="module")
+def settings():
+    return {"max_merge_rows": 60, "max_merge_keys": 70}
+
+
+def at(hours):
+    return str(START + timedelta(hours=hours))
+
+
+def fill(shop, count):
+    """Row n changed at hour 2n, so that only the newest is within the overlap."""
+    kind = "datetime(6)" if shop.db.kind == "mariadb" else "timestamp"
+    shop.db.run(f"create table t (id integer primary key, amount integer, changed {kind})")
+    shop.db.insert("t", [(n, 10, at(2 * n)) for n in range(1, count + 1)])
+
+
+async def merge(shop, name):
+    refresh = await shop.refresh(name)
+    assert refresh.plan.method == RefreshPlan.METHOD_PARTIAL, refresh.plan.reason
+    return refresh
+
+
+async def amounts(shop, name):
+    return [row[:2] for row in await shop.rows(name)]
+
+
+async def set_watermark(shop, name, time):
+    request = view_pb2.SetWatermarkRequest(name=name, time=time)
+    return (await shop.views().SetWatermark(request)).time
+
+
+async def test_null_equal_and_late_stamps_arrive_once(shop):
+    fill(shop, 3)
+    name = await shop.view("select * from t", **PARTIAL)
+    assert "no stored result" in (await shop.refresh(name)).plan.reason
+    assert await shop.watermark(name) == "2020-01-01T06:00:00"
+    shop.db.insert("t", [(4, 1, None), (5, 2, at(6)), (6, 3, at(5.5)), (7, 4, at(4.5))])
+    for _ in range(2):
+        assert (await merge(shop, name)).read_row_count == 4
+        assert sorted(await amounts(shop, name)) == [
+            (1, 10),
+            (2, 10),
+            (3, 10),
+            (4, 1),
+            (5, 2),
+            (6, 3),
+        ]
+
+
+async def test_only_touched_files_are_rewritten_and_rows_keep_their_places(pg):
+    fill(pg, 16)
+    name = await pg.view("select * from t", **PARTIAL)
+    await pg.refresh(name)
+    before = await pg.files(name)
+    await merge(pg, name)
+    assert await pg.files(name) == before
+
+    pg.db.run(f"update t set amount = 0, changed = '{at(40)}.000123' where id = 6")
+    await merge(pg, name)
+    assert [new == old for new, old in zip(await pg.files(name), before, strict=True)] == [
+        True,
+        False,
+        True,
+        True,
+    ]
+    assert await amounts(pg, name) == [(n, 0 if n == 6 else 10) for n in range(1, 17)]
+    assert await pg.watermark(name) == "2020-01-02T16:00:00.000123"
+
+
+async def test_small_files_are_compacted(lite):
+    fill(lite, 4)
+    name = await lite.view("select * from t", **PARTIAL)
+    await lite.refresh(name)
+    for n in range(5, 9):
+        lite.db.insert("t", [(n, 10, at(2 * n))])
+        await merge(lite, name)
+    assert [file.row_count for file in await lite.files(name)] == [4, 2, 2]
+
+
+async def test_deleted_rows_stay_until_a_full_refresh(lite):
+    fill(lite, 3)
+    name = await lite.view("select * from t", **PARTIAL)
+    await lite.refresh(name)
+    lite.db.run("delete from t where id = 1")
+    assert (await merge(lite, name)).row_count == 3
+    full = await lite.refresh(name, full=True)
+    assert (full.row_count, "asked for" in full.plan.reason) == (2, True)
+
+
+async def test_detect_deletes_sees_a_delete_with_an_insert_and_rows_that_stop_matching(shop):
+    fill(shop, 12)
+    shop.db.run("delete from t where id = 2")
+    name = await shop.view("select * from t where amount > 0", **PARTIAL, detect_deletes=True)
+    await shop.refresh(name)
+    shop.db.run("delete from t where id = 3", "update t set amount = 0 where id = 11")
+    shop.db.insert("t", [(2, 7, at(30))])
+    assert (await merge(shop, name)).read_row_count == 2
+    assert sorted(await amounts(shop, name)) == [
+        (n, 7 if n == 2 else 10) for n in range(1, 13) if n not in (3, 11)
+    ]
+
+
+async def test_detect_deletes_brings_an_unstamped_row_by_reading_only_its_range(pg):
+    fill(pg, 12)
+    pg.db.run("delete from t where id = 2")
+    name = await pg.view("select * from t", **PARTIAL, detect_deletes=True)
+    await pg.refresh(name)
+    pg.db.insert("t", [(2, 10, at(0))])
+    assert (await merge(pg, name)).read_row_count == 1 + 5
+    assert await amounts(pg, name) == [(n, 10) for n in range(1, 13)]
+
+
+async def test_keys_match_by_type_and_part_and_null(pg):
+    pg.db.run("create table t (a text, b text, amount int, changed timestamp)")
+    keys = [("ab", "c"), ("a", "bc"), ("a", None), (None, "a"), ("a", ""), ("A", "bc")]
+    pg.db.insert("t", [(*key, 0, at(2 * n)) for n, key in enumerate(keys)])
+    name = await pg.view("select * from t", **PARTIAL | {"key": ["a", "b"]})
+    await pg.refresh(name)
+    pg.db.run(
+        f"update t set amount = 1, changed = '{at(20)}' where a = 'a' and b is distinct from ''"
+    )
+    await merge(pg, name)
+    assert [row[:3] for row in await pg.rows(name)] == [
+        (*key, int(key in keys[1:3])) for key in keys
+    ]
+
+
+async def test_repeated_key_is_an_error_that_shows_it(lite):
+    lite.db.run("create table t (id integer, changed timestamp)")
+    lite.db.insert("t", [(n, at(2 * n)) for n in range(9)] + [(1, at(30))])
+    name = await lite.view("select * from t", **PARTIAL)
+    assert "id = 1" in (await lite.failure(name)).message
+    lite.db.run(f"delete from t where changed = '{at(30)}'")
+    await lite.refresh(name)
+    watermark = await lite.watermark(name)
+    lite.db.insert("t", [(None, at(31)), (None, at(32))])
+    failure = await lite.failure(name)
+    assert (failure.reason, "id = NULL" in failure.message) == ("REPEATED_KEY", True)
+    assert (len(await lite.rows(name)), await lite.watermark(name)) == (9, watermark)
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
+async def test_watermark_is_never_after_the_sources_clock_in_the_views_zone(pg, zone):
+    now = f"now() at time zone '{zone}'"
+    pg.db.run(
+        "create table t (id int primary key, amount int, changed timestamp)",
+        f"insert into t values (1, 0, '2999-01-01'), (2, 0, {now} - interval '1 day')",
+    )
+    name = await pg.view("select * from t", **PARTIAL, time_zone=zone, overlap="0s")
+    ((before,),) = pg.db.run(f"select {now}")
+    await pg.refresh(name)
+    assert (
+        before < datetime.fromisoformat(await pg.watermark(name)) < pg.db.run(f"select {now}")[0][0]
+    )
+    pg.db.run(f"update t set amount = 1, changed = {now} where id = 2")
+    await merge(pg, name)
+    assert await amounts(pg, name) == [(1, 0), (2, 1)]
+
+
+async def test_changes_that_cannot_be_merged_make_a_full_refresh_with_the_reason(lite):
+    fill(lite, 3)
+    name = await lite.view("select * from t", **PARTIAL)
+    await lite.refresh(name)
+
+    async def reason():
+        plan = (await lite.refresh(name)).plan
+        assert plan.method == RefreshPlan.METHOD_STREAM
+        return plan.reason
+
+    lite.db.run("alter table t add column note text")
+    assert "the source's columns changed" in await reason()
+    await lite.update(name, sql="select id, amount, changed from t")
+    assert "the query changed" in await reason()
+    await lite.update(name, detect_deletes=True)
+    assert "the way of merging changed" in await reason()
+    lite.db.insert("t", [(n, 0, at(n), None) for n in range(10, 80)])
+    assert "PRESSRUN_MAX_MERGE_ROWS" in await reason()
+    lite.db.run("delete from t where id = 1")
+    assert "PRESSRUN_MAX_MERGE_KEYS" in await reason()
+    await lite.views().ClearWatermark(view_pb2.ClearWatermarkRequest(name=name))
+    assert await lite.watermark(name) == ""
+    assert "the watermark was cleared" in await reason()
+    assert len(await lite.rows(name)) == 72
+
+
+async def test_value_of_a_new_type_widens_the_stored_column(lite):
+    fill(lite, 6)
+    name = await lite.view("select * from t", **PARTIAL)
+    await lite.refresh(name)
+    lite.db.insert("t", [(7, "n/a", at(20))])
+    await merge(lite, name)
+    assert [amount for _, amount in await amounts(lite, name)] == [*["10"] * 6, "n/a"]
+
+
+async def test_setting_the_watermark_reloads_from_that_time(pg):
+    fill(pg, 5)
+    name = await pg.view(
+        "select id, amount, changed at time zone 'UTC' as changed from t", **PARTIAL
+    )
+    with pytest.raises(FailedPrecondition, match="Refresh it first"):
+        await set_watermark(pg, name, "2020-01-01")
+    await pg.refresh(name)
+    pg.db.run("update t set amount = 0")
+    with pytest.raises(InvalidArgument, match="not a time"):
+        await set_watermark(pg, name, "yesterday")
+    assert await set_watermark(pg, name, "2020-01-01T09:00+01:00") == "2020-01-01T08:00:00+00:00"
+    await merge(pg, name)
+    assert await amounts(pg, name) == [(1, 10), (2, 10), (3, 10), (4, 0), (5, 0)]
+    assert datetime.fromisoformat(await pg.watermark(name)) == datetime(2020, 1, 1, 10, tzinfo=UTC)
+    await set_watermark(pg, name, "0001-01-01")
+    assert (await merge(pg, name)).read_row_count == 5
+
+
+async def test_changing_the_watermark_stops_a_refresh_under_way(pg):
+    fill(pg, 2)
+    with pg.gate():
+        name = await pg.view("select id, pass(amount), changed from t", **PARTIAL)
+    await pg.refresh(name)
+    with pg.gate():
+        started = (await pg.ask(name)).refresh
+        await pg.at_gate()
+        await set_watermark(pg, name, "2019-01-01")
+    assert (await pg.ended(started.id)).state == Refresh.STATE_CANCELLED
+    assert await pg.watermark(name) == "2019-01-01T00:00:00"
+
+
+async def test_column_that_holds_no_times_is_refused_at_the_first_refresh(pg):
+    fill(pg, 1)
+    name = await pg.view("select * from t", **PARTIAL | {"modified_column": "amount"})
+    assert (await pg.failure(name)).reason == "BAD_MODIFIED_COLUMN"
+
+
+@pytest.mark.parametrize("key", [["id"], ["word", "id"]])
+async def test_partial_refresh_with_detect_deletes_equals_a_full_one(shop, key):
+    chance = random.Random(f"{shop.db.kind}{key}")
+    kind = "datetime" if shop.db.kind == "mariadb" else "timestamp"
+    shop.db.run(
+        f"create table t (id integer, word varchar(9), amount integer, changed {kind})",
+        f"create index by_key on t ({', '.join(key)})",
+    )
+    sql = "select * from t where amount < 8"
+    options = {"key": key, "detect_deletes": True, "chunk_without_snapshot": key == ["id"]}
+    name = await shop.view(sql, **PARTIAL | options)
+    shop.db.insert("t", [(99, "z", 0, at(0))])
+    for turn in range(8):
+        for _ in range(chance.randrange(10) if turn else 20):
+            id = chance.choice([None, *range(24)])
+            shop.db.run(f"delete from t where id {'is null' if id is None else f'= {id}'}")
+            if chance.random() < 0.7:
+                # Stamped up to the overlap before rows that were already read.
+                stamp = chance.choice([None, *(at(turn / 2 - late) for late in (0, 0.25, 1))])
+                word = chance.choice(["a", "B", "b ", "é", None])
+                shop.db.insert("t", [(id, word, chance.randrange(10), stamp)])
+        await (merge(shop, name) if turn else shop.refresh(name))
+        merged = await shop.rows(name)
+        expected = shop.db.run(sql)
+        assert sorted(map(str, (row[:3] for row in merged))) == sorted(
+            map(str, (row[:3] for row in expected))
+        )
+    await shop.refresh(name, full=True)
+    assert sorted(map(str, await shop.rows(name))) == sorted(map(str, merged))

@@ -1,0 +1,107 @@
+"""Two replicas of the service, each with a worker, sharing a connection's sessions."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from datetime import timedelta
+
+import pytest
+
+from pressrun.api.refresher.v1.refresh_pb2 import Refresh, RefreshPlan
+from pressrun_refresher.pipeline import lifecycle
+from tests.refresher.support import Shop
+from tests.support.catalog import first_account
+from tests.support.stack import running_stack
+
+GATED = "select id, pass(amount) from t"
+SERVICES = ("catalog", "refresher")
+
+
+@pytest.fixture(scope="module")
+def settings(postgres):
+    return {"database_url": postgres.new_database(), "chunk_rows": 4, "worker_slots": 4}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("replicas")
+
+
+@pytest.fixture(scope="module")
+async def stack(folder, settings):
+    async with running_stack(folder, SERVICES, **settings) as running:
+        yield running
+
+
+@pytest.fixture
+async def second(folder, settings, pg):
+    """The same source through another replica, which `stop` shuts down."""
+    async with AsyncExitStack() as exits:
+        other = await exits.enter_async_context(running_stack(folder, SERVICES, **settings))
+        shop = Shop(other, await first_account(other), pg.db)
+        shop.connection, shop.stop = pg.connection, exits.aclose
+        yield shop
+
+
+async def test_sessions_stay_within_the_limit_and_holders_do_not_starve_chunks(pg, second):
+    await pg.account.connection(pg.connection, pg.db.url, max_sessions=3)
+    pg.numbered(16)
+    with pg.gate():
+        names = [await pg.view(GATED, key=["id"]) for _ in range(4)]
+        started = await asyncio.gather(*((pg, second)[n % 2].ask(names[n]) for n in range(4)))
+        await pg.at_gate()
+        states = [(await pg.state_of(each.refresh.id)).state for each in started]
+        assert sorted(states) == [*[Refresh.STATE_QUEUED] * 3, Refresh.STATE_RUNNING]
+    ending = asyncio.gather(*(pg.ended(each.refresh.id) for each in started))
+    while not ending.done():
+        assert len(pg.sessions("state <> 'idle'")) <= 3
+        await asyncio.sleep(0.005)
+    assert [(each.row_count, each.attempt) for each in await ending] == [(16, 1)] * 4
+
+
+async def test_big_refresh_queues_few_tasks_and_makes_room_for_a_small_one(pg):
+    await pg.account.connection(pg.connection, pg.db.url, max_sessions=5)
+    pg.numbered(200)
+    small = await pg.view("select 1")
+    with pg.gate():
+        big = (await pg.ask(await pg.view(GATED, key=["id"]))).refresh
+        await pg.at_gate(4)
+        assert len(await pg.runtime.database.read(pg.runtime.tasks.of, big.id)) == 4
+        waiting = (await pg.ask(small)).refresh
+    ends = [await pg.ended(each.id) for each in (waiting, big)]
+    assert [each.row_count for each in ends] == [1, 200]
+    assert ends[0].end_time.ToDatetime() < ends[1].end_time.ToDatetime()
+
+
+async def test_one_session_is_enough_for_a_stream(pg):
+    await pg.account.connection(pg.connection, pg.db.url, max_sessions=1)
+    pg.numbered(9)
+    refresh = await pg.refresh(await pg.view("select * from t", key=["id"]))
+    assert (refresh.row_count, refresh.plan.method) == (9, RefreshPlan.METHOD_STREAM)
+    assert "max_sessions" in refresh.plan.reason
+
+
+async def test_stranded_refresh_is_taken_over_and_its_old_holder_publishes_nothing(pg, second):
+    pg.numbered(8)
+    with pg.gate():
+        started = (await pg.ask(name := await pg.view(GATED, key=["id"]))).refresh
+        await pg.at_gate(2)
+        pg.db.run("update t set amount = 11")
+        # To a replica whose clock is ahead, the holder has stopped renewing.
+        for shop in (second, pg):
+            if (await pg.state_of(started.id)).attempt == 1:
+                services = shop.stack.host.services["refresher"]
+                (start,) = [loop for loop in services.loops if loop.name == lifecycle.START]
+                await start.step(shop.stack.clock() + timedelta(minutes=1))
+    ended = await pg.ended(started.id)
+    assert (ended.state, ended.attempt) == (Refresh.STATE_SUCCEEDED, 2)
+    assert await pg.rows(name) == [(n, 11) for n in range(1, 9)]
+
+
+async def test_replica_that_stops_hands_its_refresh_over(pg, second):
+    pg.numbered(8)
+    with pg.gate():
+        started = (await second.ask(await pg.view(GATED, key=["id"]))).refresh
+        await pg.at_gate(2)
+        await second.stop()
+    ended = await pg.ended(started.id)
+    assert (ended.state, ended.attempt, ended.row_count) == (Refresh.STATE_SUCCEEDED, 1, 8)
