@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from pressrun.runtime.errors import PressrunError, Unavailable
-from pressrun_refresher.files.listing import check_connection, list_files
+from pressrun_refresher.files.listing import Listing
 from pressrun_refresher.files.settings import FileSettings
 
 
@@ -28,7 +28,7 @@ def test_a_wrong_source_is_refused_before_any_file_is_read(drop, file, attribute
     assert expected in message
 
 
-def test_links_are_followed_only_within_the_folder(drop):
+async def test_links_are_followed_only_within_the_folder(drop):
     (drop.folder / "week 1.csv").write_text("a\n1\n")
     (drop.folder.parent / "outside.csv").write_text("a\n2\n")
     links = {"latest.csv": "week 1.csv", "out.csv": "../outside.csv", "up": "..", "loop": "loop"}
@@ -37,7 +37,10 @@ def test_links_are_followed_only_within_the_folder(drop):
     assert drop.read("latest.csv").to_pylist() == [{"a": 1}]
     for name in ("out.csv", "up/outside.csv", "up/absent.csv", "looped.csv"):
         assert "leads outside" in drop.refusal(drop.read, name)
-    assert [t.name for t in list_files(drop.url, FileSettings())] == ["latest.csv", "week 1.csv"]
+    assert [t.name for t in await Listing(drop.url, FileSettings()).tables()] == [
+        "latest.csv",
+        "week 1.csv",
+    ]
 
 
 def test_a_name_is_found_with_either_spelling_of_its_accents_or_else_suggested(drop):
@@ -56,7 +59,7 @@ def test_a_file_that_changes_during_the_read_is_read_again_later(drop):
         list(batches)
 
 
-def test_a_listing_shows_files_sheets_and_columns(drop):
+async def test_a_listing_shows_files_sheets_and_columns(drop):
     (drop.folder / "in").mkdir()
     (drop.folder / "in/a.csv").write_text("id,price\n1,2.50\n")
     for name in ("empty.csv", "~$b.xlsx", "notes.md"):
@@ -65,24 +68,24 @@ def test_a_listing_shows_files_sheets_and_columns(drop):
     book.active.append(["region"])
     book.active.append(["North"])
     book.save(drop.folder / "b.xlsx")
-    tables = list_files(drop.url, FileSettings())
+    tables = await Listing(drop.url, FileSettings()).tables()
     assert [(t.schema, t.name, [(c.name, c.type) for c in t.columns]) for t in tables] == [
         ("b.xlsx", "Sheet", [("region", "STRING")]),
         ("", "empty.csv", []),
         ("", "in/a.csv", [("id", "INTEGER"), ("price", "DECIMAL(38,2)")]),
     ]
-    assert check_connection(drop.url, FileSettings()) == "Folder"
+    assert await Listing(drop.url, FileSettings()).test() == "Folder"
     with pytest.raises(PressrunError, match="cannot be read"):
-        check_connection(drop.url + "/absent", FileSettings())
+        await Listing(drop.url + "/absent", FileSettings()).test()
 
 
-def test_s3_files_are_read_and_listed_below_the_prefix(drop, minio, s3_url):
+async def test_s3_files_are_read_and_listed_below_the_prefix(drop, minio, s3_url):
     bucket = s3_url.rpartition("/")[2]
     for key in ("in/a b.csv", "inner.csv"):
         minio.client().put_object(bucket, key, io.BytesIO(b"a\n1\n"), 4)
     drop.url = s3_url.replace("http://", "s3://") + "/in?sslmode=disable"
     assert drop.read("a b.csv").to_pylist() == [{"a": 1}]
-    assert [table.name for table in list_files(drop.url, FileSettings())] == ["a b.csv"]
+    assert [table.name for table in await Listing(drop.url, FileSettings()).tables()] == ["a b.csv"]
     assert "no such file" in drop.refusal(drop.read, "inner.csv")
     drop.limits = {"max_source_file_bytes": 3}
     assert "PRESSRUN_MAX_SOURCE_FILE_BYTES" in drop.refusal(drop.read, "a b.csv")

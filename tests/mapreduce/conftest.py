@@ -22,7 +22,7 @@ class Steps:
         self.scratch = folder / "scratch"
         self.scratch.mkdir()
         self.blobs = FolderBlobs.open(folder / "blobs", 3600)
-        self.attempts = count()
+        self.writers = count()
         self.limits = {}
         self.file_rows = 25_000
         self.outcome = None
@@ -43,9 +43,12 @@ class Steps:
     def summary(self):
         return MessageToDict(self.outcome.summary)
 
+    def writer(self):
+        prefix = f"rows/{next(self.writers)}-"
+        return ManifestWriter(self.blobs, prefix, file_rows=self.file_rows, file_bytes=2**23)
+
     def store(self, table):
-        prefix = f"source/{next(self.attempts)}-"
-        writer = ManifestWriter(self.blobs, prefix, file_rows=self.file_rows, file_bytes=2**24)
+        writer = self.writer()
         for batch in table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]:
             writer.write(batch)
         return writer.finish()
@@ -59,7 +62,7 @@ class Steps:
         return added_up((result for results in turns for result in results), settings)
 
     def turn(self, step, settings):
-        site = Site(self.blobs, f"steps/{next(self.attempts)}/", self.scratch, settings)
+        site = Site(self.blobs, self.writer, self.scratch, settings)
         return run_step(step, site)
 
 

@@ -1,4 +1,4 @@
-"""`SourceService`: a look at the database behind a connection."""
+"""`SourceService`: a look at the database or the files behind a connection."""
 
 import base64
 import json
@@ -10,21 +10,25 @@ from pressrun.api.refresher.v1 import source_pb2 as pb
 from pressrun.definition.problems import located
 from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
 from pressrun.runtime.rpc.paging import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE
+from pressrun_refresher.files.listing import Listing
+from pressrun_refresher.files.stores import holds_files
 from pressrun_refresher.pipeline.logins import Logins
+from pressrun_refresher.settings import PipelineSettings
 from pressrun_refresher.sources.connect import Sources
 from pressrun_refresher.sources.interface import Access, Session, Table
 
 
 class SourceService:
-    def __init__(self, logins: Logins, sources: Sources) -> None:
+    def __init__(self, logins: Logins, sources: Sources, settings: PipelineSettings) -> None:
+        self._settings = settings
         self._logins = logins
         self._sources = sources
 
     async def test_connection(
         self, request: pb.TestConnectionRequest, caller: Caller
     ) -> pb.TestConnectionResponse:
-        async with self._session(caller, request.connection) as session:
-            return pb.TestConnectionResponse(server=await session.test())
+        async with self._opened(caller, request.connection) as source:
+            return pb.TestConnectionResponse(server=await source.test())
 
     async def list_tables(
         self, request: pb.ListTablesRequest, caller: Caller
@@ -33,8 +37,8 @@ class SourceService:
             raise InvalidArgument("BAD_PAGE_SIZE", "page_size cannot be negative.")
         size = min(request.page_size or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
         last = _from_token(request.page_token)
-        async with self._session(caller, request.connection) as session:
-            tables = await session.tables()
+        async with self._opened(caller, request.connection) as source:
+            tables = await source.tables()
         rest = sorted((table for table in tables if _place(table) > last), key=_place)
         return pb.ListTablesResponse(
             tables=map(_to_message, rest[:size]),
@@ -42,10 +46,13 @@ class SourceService:
         )
 
     @asynccontextmanager
-    async def _session(self, caller: Caller, connection: str) -> AsyncIterator[Session]:
+    async def _opened(self, caller: Caller, connection: str) -> AsyncIterator[Session | Listing]:
         login = await self._logins.login(caller, connection)
         with located(f"Connection {connection}"):
             try:
+                if holds_files(login.resolved.url):
+                    yield Listing(login.resolved.url, self._settings, self._settings.temp_dir)
+                    return
                 async with self._sources.session(Access(login.resolved.url)) as session:
                     yield session
             except Unavailable as error:

@@ -56,7 +56,7 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
     editor = Editor(runtime, logins, lifecycle, collection)
     views = ViewService(runtime.database, editor, reader, Watermarks(runtime, lifecycle))
     refreshes = RefreshService(runtime, lifecycle, stages, requests)
-    browsing = SourceService(logins, sources)
+    browsing = SourceService(logins, sources, runtime.settings)
     snapshots = Snapshots(runtime, logins, lifecycle, collection)
     timing = Timing(runtime, logins, requests)
     desk = TaskDesk(runtime, stages)

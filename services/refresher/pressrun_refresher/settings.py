@@ -5,11 +5,21 @@ from pydantic import NonNegativeFloat, PositiveInt, field_validator
 from pressrun.definition.limits import PackageLimits, ParameterLimits
 from pressrun.runtime.settings import Settings
 from pressrun_refresher.durations import parse_duration
+from pressrun_refresher.files.settings import FileSettings
+from pressrun_refresher.mapreduce.settings import MapReduceSettings
 from pressrun_refresher.queries.settings import QuerySettings
 from pressrun_refresher.sources.settings import SourceSettings
 
 
-class PipelineSettings(Settings, SourceSettings, QuerySettings, PackageLimits, ParameterLimits):
+class PipelineSettings(
+    Settings,
+    SourceSettings,
+    FileSettings,
+    MapReduceSettings,
+    QuerySettings,
+    PackageLimits,
+    ParameterLimits,
+):
     """What the refresher and its workers both read."""
 
     chunk_rows: PositiveInt = 25_000

@@ -15,6 +15,7 @@ from sqlalchemy import (
 
 from pressrun.api.common.v1.common_pb2 import Failure
 from pressrun.api.refresher.v1.internal_pb2 import Snapshot
+from pressrun.api.refresher.v1.map_reduce_pb2 import MapReduceOutcome
 from pressrun.api.refresher.v1.refresh_pb2 import Refresh, RefreshPlan
 from pressrun.api.refresher.v1.view_pb2 import View
 from pressrun.api.refresher.v1.work_pb2 import Step, StepResult, StoredResult
@@ -70,6 +71,7 @@ pipelines = Table(
     Column("plan", Proto(RefreshPlan)),
     # Its counts, once it has ended. Until then they are those of its steps.
     Column("progress", Proto(Refresh)),
+    Column("map_reduce", Proto(MapReduceOutcome)),
     Column("snapshot", Proto(Snapshot)),
     Column("failure", Proto(Failure)),
     Column("create_time", Instant, nullable=False),

@@ -7,12 +7,15 @@ from typing import Any
 from google.protobuf.message import Message
 
 from pressrun.api.refresher.v1 import work_pb2 as pb
+from pressrun.api.refresher.v1.stage_steps_pb2 import StageStep
 from pressrun.api.tasks.v1.tasks_pb2_grpc import RefresherTaskServiceStub
 from pressrun.runtime.errors import Aborted, Unavailable
 from pressrun.runtime.messages import pack, unpack
 from pressrun.runtime.tasks.job import Job
 from pressrun.runtime.tasks.replica import WorkerDefinition, WorkerRuntime
 from pressrun.runtime.tasks.worker import TaskHandlers
+from pressrun_refresher.files.capturing import read_file
+from pressrun_refresher.mapreduce.program import take_turn
 from pressrun_refresher.settings import PipelineSettings
 from pressrun_refresher.sources.connect import Sources
 from pressrun_refresher.sources.interface import SNAPSHOT_LOST
@@ -27,6 +30,8 @@ _HANDLERS: Mapping[type[Message], Callable[[Any, Bench], Awaitable[Message]]] = 
     pb.MergeTask: merge,
     pb.QueryTask: run_query,
     pb.SortTask: sort,
+    pb.FileTask: read_file,
+    StageStep: take_turn,
 }
 _NEEDS_NEW_PLAN = (SNAPSHOT_LOST, "COLUMNS_CHANGED")
 

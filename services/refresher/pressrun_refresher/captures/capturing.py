@@ -14,14 +14,16 @@ from pressrun.api.refresher.v1.internal_pb2 import Snapshot
 from pressrun.api.refresher.v1.work_pb2 import QueryTask, SortTask
 from pressrun.api.renderer.v1.internal_pb2 import GetRunDefinitionRequest, RunDefinition
 from pressrun.api.renderer.v1.internal_pb2_grpc import RendererInternalServiceStub
-from pressrun.definition.model import Report, SqlSource, Value, ViewSource
+from pressrun.definition.model import FileSource, Report, SqlSource, Value
 from pressrun.definition.package import Package
 from pressrun.definition.parameters import bind_parameters
 from pressrun.definition.parser import parse_report
 from pressrun.definition.problems import located
-from pressrun.runtime.errors import Aborted, FailedPrecondition
+from pressrun.runtime.errors import Aborted
 from pressrun.runtime.service import Runtime
 from pressrun_refresher.collection import Collection
+from pressrun_refresher.files.capturing import capture_files
+from pressrun_refresher.files.stores import require_database
 from pressrun_refresher.pipeline import lifecycle
 from pressrun_refresher.pipeline.attempt import Attempt, Publication, side_by_side, step
 from pressrun_refresher.pipeline.logins import Login
@@ -88,14 +90,18 @@ class _Capture:
         parameters = bind_parameters(self._report.parameters, given, self._attempt.settings)
         queries: defaultdict[str, dict[str, Wanted]] = defaultdict(dict)
         stored: defaultdict[str, list[str]] = defaultdict(list)
+        files: defaultdict[str, list[FileSource]] = defaultdict(list)
         for source in self._report.sources:
             with located(_place(source.name)):
                 if isinstance(source, SqlSource):
                     await self._sign_in(source.connection)
+                    require_database(self._logins[source.connection].resolved.url)
                     queries[source.connection][source.name] = self._query_of(source, parameters)
                     continue
-                if not isinstance(source, ViewSource):
-                    raise FailedPrecondition("SOURCE_NOT_SUPPORTED", "Files cannot be captured.")
+                if isinstance(source, FileSource):
+                    await self._sign_in(source.connection)
+                    files[source.connection].append(source)
+                    continue
                 view = await self._runtime.database.read(
                     store.get_readable, self._caller, source.view
                 )
@@ -110,12 +116,13 @@ class _Capture:
         await side_by_side(
             [
                 *(self._read_connection(name, wanted) for name, wanted in queries.items()),
+                *(self._read_files(name, sources) for name, sources in files.items()),
                 *(self._take_stored(view, names) for view, names in stored.items()),
             ]
         )
 
     async def sort_views(self) -> None:
-        sources = [s for s in self._report.sources if isinstance(s, ViewSource) and s.order]
+        sources = [s for s in self._report.sources if not isinstance(s, SqlSource) and s.order]
         steps = []
         for source in sources:
             order = [SortTask.Key(column=k.column, descending=k.descending) for k in source.order]
@@ -161,6 +168,10 @@ class _Capture:
     async def _read_connection(self, connection: str, wanted: Mapping[str, Wanted]) -> None:
         manifests = await read_all(self._attempt, self._logins[connection], list(wanted.values()))
         self._datasets.update(zip(wanted, manifests, strict=True))
+
+    async def _read_files(self, connection: str, sources: list[FileSource]) -> None:
+        login, zone = self._logins[connection], self._definition.time_zone or "UTC"
+        self._datasets.update(await capture_files(self._attempt, login, sources, zone))
 
     async def _take_stored(self, view_name: str, names: list[str]) -> None:
         """The snapshot names the view's files, and copies nothing."""

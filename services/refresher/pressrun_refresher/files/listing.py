@@ -1,7 +1,9 @@
 """A file connection's files and their columns, as the tables of a database are listed."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -23,21 +25,38 @@ _TYPE_NAMES = {Kind.TEXT: "STRING", Kind.INSTANT: "DATETIME", Kind.NUMBER: "DECI
 _UNREADABLE = (FailedPrecondition, InvalidArgument, LimitExceeded)
 
 
-def check_connection(url: str, limits: FileSettings) -> str:
-    """Fail unless the files can be listed. Gives the kind of store. Blocks."""
-    return open_store(url, limits).check()
+@dataclass(frozen=True)
+class Listing:
+    """Answers for a file connection what a `Session` answers for a database."""
 
+    url: str = field(repr=False)
+    limits: FileSettings
+    temp_dir: Path | None = None
 
-def list_files(url: str, limits: FileSettings, temp_dir: Path | None = None) -> list[Table]:
-    """A table for each file, or for each sheet with its workbook as the schema. Blocks.
+    async def test(self) -> str:
+        """Fail unless the files can be listed. Gives the kind of store."""
+        return await asyncio.to_thread(open_store(self.url, self.limits).check)
 
-    A file that is too large, or cannot be read without attributes, has no columns.
-    """
-    store = open_store(url, limits)
-    store.check()
-    entries = islice(filter(_is_data, store.entries()), limits.max_listed_files)
-    with TemporaryDirectory(dir=temp_dir) as scratch:
-        return [table for each in entries for table in _tables(store, each, Path(scratch), limits)]
+    async def tables(self) -> list[Table]:
+        """One for each file, or for each sheet with its workbook as the schema.
+
+        A file that is too large, or cannot be read without attributes, has no columns.
+        """
+        return await asyncio.to_thread(self._list)
+
+    def _list(self) -> list[Table]:
+        store, limits = open_store(self.url, self.limits), self.limits
+        store.check()
+        entries = islice(filter(_is_data, store.entries()), limits.max_listed_files)
+        deadline = time.monotonic() + limits.file_listing_seconds
+
+        def checkpoint() -> None:
+            if time.monotonic() > deadline:
+                raise LimitExceeded("LISTING_TOO_SLOW", "There is no time left to read columns.")
+
+        with TemporaryDirectory(dir=self.temp_dir) as scratch:
+            found = (_tables(store, each, Path(scratch), limits, checkpoint) for each in entries)
+            return [table for tables in found for table in tables]
 
 
 def _is_data(entry: Entry) -> bool:
@@ -47,9 +66,11 @@ def _is_data(entry: Entry) -> bool:
     return path.suffix.lower() in FORMATS and not is_hidden and entry.name.isprintable()
 
 
-def _tables(store: Store, entry: Entry, scratch: Path, limits: FileSettings) -> Iterator[Table]:
+def _tables(
+    store: Store, entry: Entry, scratch: Path, limits: FileSettings, checkpoint: Callable[[], None]
+) -> Iterator[Table]:
     def columns(path: Path, source: FileSource) -> tuple[TableColumn, ...]:
-        reader = FileReader(path, source, scratch, ZoneInfo("UTC"), limits, lambda: None)
+        reader = FileReader(path, source, scratch, ZoneInfo("UTC"), limits, checkpoint)
         try:
             return tuple(map(_described, next(reader.batches()).schema))
         except _UNREADABLE:
@@ -60,7 +81,8 @@ def _tables(store: Store, entry: Entry, scratch: Path, limits: FileSettings) -> 
         yield bare
         return
     try:
-        with store.local_file(entry.name, scratch, lambda: None) as path:
+        checkpoint()
+        with store.local_file(entry.name, scratch, checkpoint) as path:
             if format_of(entry.name) is not FileFormat.XLSX:
                 yield replace(bare, columns=columns(path, source))
                 return
@@ -70,7 +92,7 @@ def _tables(store: Store, entry: Entry, scratch: Path, limits: FileSettings) -> 
         yield bare
 
 
-def _described(field: pa.Field) -> TableColumn:
-    kind = kind_of(field)
-    size = f"({field.type.precision},{field.type.scale})" if kind is Kind.DECIMAL else ""
-    return TableColumn(field.name, _TYPE_NAMES.get(kind, kind.name) + size, nullable=True)
+def _described(column: pa.Field) -> TableColumn:
+    kind = kind_of(column)
+    size = f"({column.type.precision},{column.type.scale})" if kind is Kind.DECIMAL else ""
+    return TableColumn(column.name, _TYPE_NAMES.get(kind, kind.name) + size, nullable=True)

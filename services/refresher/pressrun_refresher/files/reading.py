@@ -1,7 +1,7 @@
 """A file source's rows, as Arrow batches."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack
 from functools import reduce
 from pathlib import Path
@@ -35,7 +35,7 @@ def read_source(
     zone: ZoneInfo,
     limits: FileSettings,
     checkpoint: Callable[[], None] = lambda: None,
-) -> Iterator[pa.RecordBatch]:
+) -> Generator[pa.RecordBatch, None, None]:
     """The file's rows in its own order, all under one schema. There is always a batch. Blocks.
 
     `url` is a login's. `zone` is that of times without an offset in a DATETIME column. The rows

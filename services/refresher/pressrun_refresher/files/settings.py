@@ -1,6 +1,6 @@
 """Limits on reading files as sources."""
 
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from pressrun.runtime.errors import LimitExceeded
 from pressrun.runtime.settings import SettingsGroup, variable
@@ -19,6 +19,8 @@ class FileSettings(SettingsGroup):
     """The files that a listing of a folder or S3 connection describes."""
     max_listed_file_bytes: PositiveInt = 4 * 2**20
     """The size up to which a listing reads a file to show its columns."""
+    file_listing_seconds: PositiveFloat = 10
+    """How long a listing reads files for their columns. The rest are listed without."""
 
     def require(self, setting: str, amount: int, what: str) -> None:
         """Refuse an amount, such as "bytes" of a file, that passes the limit of that name."""

@@ -51,6 +51,15 @@ def holds_files(url: str) -> bool:
     return url.partition(":")[0].lower() in ("file", "s3")
 
 
+def require_database(url: str) -> None:
+    if holds_files(url):
+        raise FailedPrecondition(
+            "NOT_A_DATABASE",
+            'The connection holds files, and cannot run SQL. Name a file in file="...", and put '
+            "the SQL in a <query>.",
+        )
+
+
 def open_store(url: str, limits: FileSettings) -> Store:
     if not holds_files(url):
         raise FailedPrecondition(

@@ -24,7 +24,7 @@ _BATCHES = pa.schema([("parts", pa.list_(pa.binary()))])
 
 def store_emitted(emitted: Iterable[Message], site: Site) -> tuple[Manifest, list[str]]:
     """The batches as Lua sent them, one to a row, and the names of their columns."""
-    writer = site.writer("emitted")
+    writer = site.writer()
     writer.write(pa.RecordBatch.from_pylist([], _BATCHES))
     names: set[str] = set()
     for message in emitted:

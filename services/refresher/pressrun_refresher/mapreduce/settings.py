@@ -12,7 +12,7 @@ class MapReduceSettings(ScriptSettings, QuerySettings):
     shuffle_partitions: int = Field(default=8, ge=1, le=256)
     """How many `reduce` tasks a refresh has at most. The order of its rows depends on it."""
     shuffle_batch_bytes: PositiveInt = 16 * 2**20
-    """The emitted data that a task holds in memory before it writes it to files."""
+    """The emitted pairs that a `map` task holds in memory before it writes them to files."""
     yield_after_seconds: PositiveFloat = 30
     """How long a `map` or `reduce` task runs before it lets others go first, unless its view sets
     `yield_after`."""
@@ -20,5 +20,3 @@ class MapReduceSettings(ScriptSettings, QuerySettings):
     """The failed keys that a refresh lists under `on_error: collect`. All are counted."""
     max_summary_bytes: PositiveInt = 64 * 1024
     """The size of what `summarize` returns, as JSON."""
-    max_stage_characters: PositiveInt = 100_000
-    """The length of each of a view's `map`, `reduce` and `summarize`."""

@@ -16,7 +16,7 @@ from pressrun.runtime.blobs.interface import Blobs
 from pressrun.scripting.cells import unpack_strings
 from pressrun.scripting.sandbox import Message
 from pressrun.tables.manifest import new_manifest
-from pressrun.tables.parquet import StoredDataset, read_file, write_file
+from pressrun.tables.parquet import StoredDataset, read_file
 from pressrun_refresher.mapreduce.site import Site
 from pressrun_refresher.queries.engine import Engine, Workspace
 from pressrun_refresher.queries.staging import stage
@@ -29,19 +29,20 @@ _PORTION_BYTES = 2**20
 
 def write_partitions(emitted: Iterable[Message], count: int, site: Site) -> list[Manifest]:
     files: list[list[ParquetFile]] = [[] for _ in range(count)]
-    for number, pairs in enumerate(_tables(emitted, site.settings.shuffle_batch_bytes)):
-        keys = pairs["identity"].combine_chunks().dictionary_encode()
+    for pairs in _batches(emitted, site.settings.shuffle_batch_bytes):
+        keys = pairs["identity"].dictionary_encode()
         hashes = pa.array(map(crc32, keys.dictionary.to_pylist()), pa.int64())
         homes = pc.subtract(hashes, pc.multiply(pc.divide(hashes, count), count)).take(keys.indices)
         for home in homes.unique().to_pylist():
-            name = f"{site.prefix}pairs-{home}-{number}.parquet"
-            files[home].append(write_file(site.blobs, name, pairs.filter(pc.equal(homes, home))))
+            writer = site.writer()
+            writer.write(pairs.filter(pc.equal(homes, home)))
+            files[home] += writer.finish().files
     return [new_manifest(PAIRS, each) for each in files]
 
 
 def sort_partition(pairs: Manifest, site: Site) -> Manifest:
     """By key, and within a key as they came."""
-    writer = site.writer("sorted")
+    writer = site.writer()
     workspace = Workspace(site.scratch, settings=site.settings, checkpoint=site.checkpoint)
     with Engine(workspace) as engine:
         staged = stage(engine, "pairs", StoredDataset(site.blobs, pairs))
@@ -110,14 +111,14 @@ def _portion_rows(texts: pa.BinaryArray) -> int:
     return int(min(_PORTION_ROWS, len(texts) * _PORTION_BYTES // max(texts.nbytes, 1) + 1))
 
 
-def _tables(emitted: Iterable[Message], most_bytes: int) -> Iterator[pa.Table]:
+def _batches(emitted: Iterable[Message], most_bytes: int) -> Iterator[pa.RecordBatch]:
     pending, size = [], 0
     for message in emitted:
         columns = [unpack_strings(*message[part : part + 2]) for part in (1, 3, 5)]
         pending.append(pa.RecordBatch.from_arrays(columns, schema=PAIRS))
         size += pending[-1].nbytes
         if size >= most_bytes:
-            yield pa.Table.from_batches(pending)
+            yield pa.concat_batches(pending)
             pending, size = [], 0
     if pending:
-        yield pa.Table.from_batches(pending)
+        yield pa.concat_batches(pending)

@@ -8,7 +8,6 @@ from zoneinfo import ZoneInfo
 from pressrun.api.refresher.v1.stage_steps_pb2 import Stages
 from pressrun.runtime.blobs.interface import Blobs
 from pressrun.scripting.workspace import RunContext, Workspace
-from pressrun.tables.dataset import BATCH_ROWS
 from pressrun.tables.parquet import ManifestWriter
 from pressrun_refresher.mapreduce.settings import MapReduceSettings
 
@@ -16,19 +15,11 @@ from pressrun_refresher.mapreduce.settings import MapReduceSettings
 @dataclass(frozen=True)
 class Site:
     blobs: Blobs
-    prefix: str
-    """Starts the name of every file that this attempt writes."""
+    writer: Callable[[], ManifestWriter]
+    """Makes one whose files are nobody else's."""
     scratch: Path
     settings: MapReduceSettings
     checkpoint: Callable[[], None] = lambda: None
-
-    def writer(self, name: str) -> ManifestWriter:
-        return ManifestWriter(
-            self.blobs,
-            f"{self.prefix}{name}-",
-            file_rows=BATCH_ROWS,
-            file_bytes=self.settings.shuffle_batch_bytes,
-        )
 
     def workspace(self, stages: Stages) -> Workspace:
         context = RunContext(stages.refresh_id, stages.principal, ZoneInfo(stages.time_zone))

@@ -81,7 +81,7 @@ def _finish(stages: Stages, step: FinishStep, site: Site) -> StageResult:
     rows: Dataset = StoredDataset(site.blobs, step.source)
     if stages.map or stages.reduce:
         rows = typed_rows(stages, schema_of(step.source), total, site)
-    writer = site.writer("rows")
+    writer = site.writer()
     writer.write(pa.RecordBatch.from_pylist([], rows.schema))
     for batch in rows.batches():
         site.checkpoint()

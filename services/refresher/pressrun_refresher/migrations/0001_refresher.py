@@ -49,6 +49,7 @@ def upgrade() -> None:
         sa.Column("attempt", sa.Integer, nullable=False),
         sa.Column("plan", sa.LargeBinary),
         sa.Column("progress", sa.LargeBinary),
+        sa.Column("map_reduce", sa.LargeBinary),
         sa.Column("snapshot", sa.LargeBinary),
         sa.Column("failure", sa.LargeBinary),
         sa.Column("create_time", _INSTANT, nullable=False),

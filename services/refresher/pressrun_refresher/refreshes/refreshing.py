@@ -11,6 +11,9 @@ from pressrun.api.refresher.v1.work_pb2 import MergeResult, MergeTask, Part, Sto
 from pressrun.runtime.clock import from_timestamp, to_timestamp
 from pressrun.runtime.errors import NotFound, PermissionDenied
 from pressrun_refresher.collection import Collection
+from pressrun_refresher.mapreduce.program import run_stages
+from pressrun_refresher.mapreduce.rules import has_stages
+from pressrun_refresher.pipeline import lifecycle
 from pressrun_refresher.pipeline.attempt import Attempt, Publication
 from pressrun_refresher.pipeline.logins import Login
 from pressrun_refresher.pipeline.reading import Planned, Rows, reading
@@ -36,8 +39,14 @@ class Refreshing:
         result = (
             await _read_all(attempt, view, login, outcome) if isinstance(outcome, str) else outcome
         )
+        staged = None
+        if has_stages(view.definition):
+            staged = await run_stages(attempt, view, result.stored.manifest)
+            result.stored.manifest.CopyFrom(staged.rows)
 
         def publish(tx: Connection, now: datetime) -> int:
+            if staged:
+                lifecycle.change(tx, attempt.pipeline.id, map_reduce=staged.outcome)
             store.change(
                 tx,
                 view.id,

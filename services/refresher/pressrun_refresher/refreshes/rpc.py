@@ -145,6 +145,7 @@ class RefreshService:
             state=row.state,
             trigger=row.trigger,
             plan=row.plan,
+            map_reduce=row.map_reduce,
             attempt=max(row.attempt, 1),
             failure=row.failure,
             create_time=to_timestamp(row.create_time),

@@ -13,6 +13,7 @@ from pressrun.runtime.errors import InvalidArgument
 from pressrun.runtime.ids import check_name
 from pressrun.runtime.settings import variable
 from pressrun_refresher.durations import parse_duration
+from pressrun_refresher.mapreduce.rules import changes_rows, check_stages
 from pressrun_refresher.pipeline.reading import Wanted
 from pressrun_refresher.settings import RefresherSettings
 
@@ -67,6 +68,8 @@ def why_discarded(old: View, new: View) -> str | None:
         return "the view was live"
     if (old.connection, old.sql) != (new.connection, new.sql):
         return "the query changed"
+    if changes_rows(old, new):
+        return "a script changed"
     if zone_of(old) != zone_of(new):
         return "the time zone changed"
     return "the order changed" if query_of(old).order != query_of(new).order else None
@@ -86,6 +89,7 @@ def settle(view: View, settings: RefresherSettings) -> list[str]:
             "Filter the view in a report's <query> instead."
         )
     _check_columns(view)
+    check_stages(view, is_live=view.interval.strip().lower() == LIVE)
     _check_mode(view)
     try:
         ZoneInfo(zone_of(view))

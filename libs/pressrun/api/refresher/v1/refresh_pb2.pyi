@@ -10,6 +10,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from pressrun.api.common.v1 import common_pb2 as _common_pb2
+from pressrun.api.refresher.v1 import map_reduce_pb2 as _map_reduce_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -103,6 +104,7 @@ class Refresh(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
+    MAP_REDUCE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     view: _builtins.str
     """The view's name."""
@@ -134,6 +136,10 @@ class Refresh(_message.Message):
     def start_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def end_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def map_reduce(self) -> _map_reduce_pb2.MapReduceOutcome:
+        """Set once the refresh of a view with Lua stages has succeeded."""
+
     def __init__(
         self,
         *,
@@ -151,10 +157,11 @@ class Refresh(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
+        map_reduce: _map_reduce_pb2.MapReduceOutcome | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "plan", b"plan", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "map_reduce", b"map_reduce", "plan", b"plan", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "create_time", b"create_time", "done_chunk_count", b"done_chunk_count", "end_time", b"end_time", "failure", b"failure", "id", b"id", "plan", b"plan", "read_row_count", b"read_row_count", "row_count", b"row_count", "start_time", b"start_time", "state", b"state", "trigger", b"trigger", "view", b"view", "worker_chunk_counts", b"worker_chunk_counts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "create_time", b"create_time", "done_chunk_count", b"done_chunk_count", "end_time", b"end_time", "failure", b"failure", "id", b"id", "map_reduce", b"map_reduce", "plan", b"plan", "read_row_count", b"read_row_count", "row_count", b"row_count", "start_time", b"start_time", "state", b"state", "trigger", b"trigger", "view", b"view", "worker_chunk_counts", b"worker_chunk_counts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

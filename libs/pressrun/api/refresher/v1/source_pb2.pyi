@@ -101,7 +101,7 @@ class TestConnectionResponse(_message.Message):
 
     SERVER_FIELD_NUMBER: _builtins.int
     server: _builtins.str
-    """The database's name and version, such as "PostgreSQL 15.8"."""
+    """The database's name and version, such as "PostgreSQL 15.8". For files, "Folder" or "S3"."""
     def __init__(
         self,
         *,

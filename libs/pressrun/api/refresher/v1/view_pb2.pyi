@@ -48,6 +48,27 @@ class View(_message.Message):
     MODE_PARTIAL: View.Mode.ValueType  # 2
     """After the first, a refresh reads the rows that changed. Needs `key` and `modified_column`."""
 
+    class _OnError:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _OnErrorEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[View._OnError.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        ON_ERROR_UNSPECIFIED: View._OnError.ValueType  # 0
+        """Fail."""
+        ON_ERROR_FAIL: View._OnError.ValueType  # 1
+        """A script error fails the refresh, and the old rows stay."""
+        ON_ERROR_COLLECT: View._OnError.ValueType  # 2
+        """A call that fails emits nothing, and its key is listed on the refresh."""
+
+    class OnError(_OnError, metaclass=_OnErrorEnumTypeWrapper): ...
+    ON_ERROR_UNSPECIFIED: View.OnError.ValueType  # 0
+    """Fail."""
+    ON_ERROR_FAIL: View.OnError.ValueType  # 1
+    """A script error fails the refresh, and the old rows stay."""
+    ON_ERROR_COLLECT: View.OnError.ValueType  # 2
+    """A call that fails emits nothing, and its key is listed on the refresh."""
+
     class _State:
         ValueType = _typing.NewType("ValueType", _builtins.int)
         V: _TypeAlias = ValueType  # noqa: Y015
@@ -89,6 +110,13 @@ class View(_message.Message):
     ORDER_FIELD_NUMBER: _builtins.int
     CHUNK_WITHOUT_SNAPSHOT_FIELD_NUMBER: _builtins.int
     ON_FAILURE_FIELD_NUMBER: _builtins.int
+    MAP_FIELD_NUMBER: _builtins.int
+    REDUCE_FIELD_NUMBER: _builtins.int
+    SUMMARIZE_FIELD_NUMBER: _builtins.int
+    ON_ERROR_FIELD_NUMBER: _builtins.int
+    CONCURRENCY_FIELD_NUMBER: _builtins.int
+    YIELD_AFTER_FIELD_NUMBER: _builtins.int
+    OUTPUT_COLUMNS_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
@@ -125,6 +153,24 @@ class View(_message.Message):
     """Read in chunks although the source cannot share one snapshot between them, as SQLite and
     MySQL cannot. Only for data that stays still during a refresh. Needs `key`.
     """
+    map: _builtins.str
+    """Lua that gets each row of the query as `input`, and calls emit(key, value). Without it, the
+    rows are grouped by `key`. No Lua stage is for a live view, or for partial mode.
+    """
+    reduce: _builtins.str
+    """Lua that gets input.key and input.values once for each key, and calls emit(row). Without it,
+    the values that `map` emits are the rows.
+    """
+    summarize: _builtins.str
+    """Lua that runs once, after the others. What it returns is stored on the refresh."""
+    on_error: Global___View.OnError.ValueType
+    """What an error in `map` or `reduce` does."""
+    concurrency: _builtins.int
+    """How many `map` or `reduce` tasks may run at once. Default and most: PRESSRUN_MAX_PLAN_TASKS."""
+    yield_after: _builtins.str
+    """How long such a task runs before it goes back on the queue, such as "10s". Default:
+    PRESSRUN_YIELD_AFTER_SECONDS.
+    """
     id: _builtins.str
     owner: _builtins.str
     """The principal who last changed the view. A stored view refreshes with that one's access."""
@@ -151,6 +197,12 @@ class View(_message.Message):
     def on_failure(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Recipients who hear when a refresh fails, once until one succeeds again. Needs report:deliver
         and notificationRecipient:read.
+        """
+
+    @_builtins.property
+    def output_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first columns of the emitted rows, such as ["day:DATE", "total:DECIMAL(12,2)"]. Any others
+        are typed by their values.
         """
 
     @_builtins.property
@@ -198,6 +250,13 @@ class View(_message.Message):
         order: _abc.Iterable[_builtins.str] | None = ...,
         chunk_without_snapshot: _builtins.bool = ...,
         on_failure: _abc.Iterable[_builtins.str] | None = ...,
+        map: _builtins.str = ...,
+        reduce: _builtins.str = ...,
+        summarize: _builtins.str = ...,
+        on_error: Global___View.OnError.ValueType = ...,
+        concurrency: _builtins.int = ...,
+        yield_after: _builtins.str = ...,
+        output_columns: _abc.Iterable[_builtins.str] | None = ...,
         id: _builtins.str = ...,
         owner: _builtins.str = ...,
         state: Global___View.State.ValueType = ...,
@@ -214,7 +273,7 @@ class View(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "last_error", b"last_error", "last_refresh_duration", b"last_refresh_duration", "last_refresh_time", b"last_refresh_time", "next_refresh_time", b"next_refresh_time", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_without_snapshot", b"chunk_without_snapshot", "columns", b"columns", "connection", b"connection", "create_time", b"create_time", "detect_deletes", b"detect_deletes", "id", b"id", "interval", b"interval", "key", b"key", "last_error", b"last_error", "last_refresh_duration", b"last_refresh_duration", "last_refresh_time", b"last_refresh_time", "mode", b"mode", "modified_column", b"modified_column", "name", b"name", "next_refresh_time", b"next_refresh_time", "on_failure", b"on_failure", "order", b"order", "overlap", b"overlap", "owner", b"owner", "readers", b"readers", "refresh_id", b"refresh_id", "row_count", b"row_count", "sql", b"sql", "state", b"state", "time_zone", b"time_zone", "update_time", b"update_time", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_without_snapshot", b"chunk_without_snapshot", "columns", b"columns", "concurrency", b"concurrency", "connection", b"connection", "create_time", b"create_time", "detect_deletes", b"detect_deletes", "id", b"id", "interval", b"interval", "key", b"key", "last_error", b"last_error", "last_refresh_duration", b"last_refresh_duration", "last_refresh_time", b"last_refresh_time", "map", b"map", "mode", b"mode", "modified_column", b"modified_column", "name", b"name", "next_refresh_time", b"next_refresh_time", "on_error", b"on_error", "on_failure", b"on_failure", "order", b"order", "output_columns", b"output_columns", "overlap", b"overlap", "owner", b"owner", "readers", b"readers", "reduce", b"reduce", "refresh_id", b"refresh_id", "row_count", b"row_count", "sql", b"sql", "state", b"state", "summarize", b"summarize", "time_zone", b"time_zone", "update_time", b"update_time", "warnings", b"warnings", "yield_after", b"yield_after"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

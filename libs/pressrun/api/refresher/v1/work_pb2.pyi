@@ -509,6 +509,28 @@ class QueryTask(_message.Message):
 Global___QueryTask: _TypeAlias = QueryTask  # noqa: Y015
 
 @_typing.final
+class FileTask(_message.Message):
+    """Reads a report's file source. Gives a Manifest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    source: _builtins.bytes
+    """The FileSource, as JSON."""
+    def __init__(
+        self,
+        *,
+        source: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FileTask: _TypeAlias = FileTask  # noqa: Y015
+
+@_typing.final
 class SortTask(_message.Message):
     """Puts stored rows in an order. Gives a Manifest."""
 
