@@ -1,0 +1,124 @@
+"""The runtime's own metrics and traces, around a service that does next to nothing."""
+
+import asyncio
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+import urllib3
+from google.protobuf.wrappers_pb2 import StringValue
+
+from pressrun.runtime.errors import Unavailable
+from pressrun.runtime.host import hosting
+from pressrun.runtime.telemetry.exporting import exporting_traces
+from pressrun.runtime.telemetry.tracing import current_trace, resuming, span
+from tests.operations.watching import otlp_collector, scrape
+from tests.runtime.test_tasks import Office
+from tests.runtime.toy import toy
+from tests.support.servers import Postgres, free_port
+from tests.support.stack import quick_settings
+
+
+@pytest.fixture
+def tracing(monkeypatch):
+    @contextmanager
+    def collected():
+        with otlp_collector() as collector:
+            monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
+            with exporting_traces("test"):
+                yield collector
+
+    return collected
+
+
+def hosted(office, folder, **settings):
+    definition = toy("renderer", folder, office.build)
+    return hosting([definition], "127.0.0.1:0", {**office.settings, **settings}, office.clock)
+
+
+async def test_a_trace_outlives_a_lost_worker_and_a_retry(tmp_path, tracing):
+    office, troubles = Office(quick_settings(tmp_path)), [Unavailable("AWAY", "row 7: hunter2")]
+
+    async def work(word, job):
+        if troubles:
+            raise troubles.pop()
+        return word
+
+    with tracing() as collector:
+        async with hosted(office, tmp_path) as host:
+            office.settings["address"] = host.address
+            with span("origin"):
+                task_id = await office.add("word")
+            await office.claim(task_id)
+            office.clock.advance(seconds=31)
+            await office.desk.reclaim_lapsed(office.clock())
+            async with office.worker(work):
+                await office.ended(1)
+    assert len({each.trace_id for _, each in collector.spans}) == 1
+    assert [each.status.message for each in collector.named("work StringValue")] == ["AWAY", ""]
+    (finish,) = collector.named("RendererTaskService/FinishTask")
+    assert collector.path_to(finish)[0] == "test: origin"
+    assert "hunter2" not in str(collector.spans)
+
+
+@pytest.mark.parametrize("header", ["", "junk", "00-" + "x" * 5000, None])
+def test_a_header_that_is_no_traceparent_is_dropped(header):
+    with resuming(header):
+        assert current_trace() == ""
+
+
+def test_without_a_collector_opentelemetry_is_not_even_imported(monkeypatch):
+    monkeypatch.delenv("OTEL_EXPORTER_OTLP_ENDPOINT", raising=False)
+    program = """
+import sys, pressrun.runtime.host, pressrun.runtime.tasks.replica
+from pressrun.runtime.telemetry import exporting, tracing
+with exporting.exporting_traces("quiet"), tracing.span("nothing"):
+    sys.exit("opentelemetry" in sys.modules or bool(tracing.current_trace()))
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+async def test_queue_depth_and_rows_follow_the_tasks(tmp_path):
+    office, address = Office(quick_settings(tmp_path)), f"127.0.0.1:{free_port()}"
+    started, may_end = asyncio.Event(), asyncio.Event()
+
+    async def work(word, job):
+        job.row_count = 40
+        started.set()
+        await may_end.wait()
+        return StringValue(value="done")
+
+    async def depth():
+        found = await asyncio.to_thread(scrape, address)
+        return [found[f"pressrun_tasks_{state}{{renderer}}"] for state in ("waiting", "running")]
+
+    async with hosted(office, tmp_path, metrics_address=address) as host:
+        office.settings.update(address=host.address, worker_slots=1)
+        before = await asyncio.to_thread(scrape, address)
+        for word in "abc":
+            await office.add(word)
+        assert await depth() == [3, 0]
+        async with office.worker(work):
+            await started.wait()
+            assert await depth() == [2, 1]
+            may_end.set()
+            await office.ended(3)
+        assert await depth() == [0, 0]
+        after = await asyncio.to_thread(scrape, address)
+    assert after["pressrun_rows_total{renderer}"] - before["pressrun_rows_total{renderer}"] == 120
+
+
+async def test_an_outage_of_the_state_shows_and_fails_no_probe(tmp_path):
+    address = f"127.0.0.1:{free_port()}"
+    with Postgres() as postgres:
+        office = Office(quick_settings(tmp_path, database_url=postgres.url()))
+        async with hosted(office, tmp_path, metrics_address=address):
+            assert (await asyncio.to_thread(scrape, address))["pressrun_state_up{renderer}"] == 1
+            postgres.stop()
+            found = await asyncio.to_thread(scrape, address)
+            assert found["pressrun_state_up{renderer}"] == 0
+            assert "pressrun_tasks_waiting{renderer}" not in found
+            for path, status in (("healthz", 200), ("elsewhere", 404)):
+                reply = await asyncio.to_thread(urllib3.request, "GET", f"http://{address}/{path}")
+                assert reply.status == status
