@@ -70,7 +70,7 @@ def refresh_summary(refresh: Any) -> str:
         return f"{rows}, read in {counted(plan.chunk_count, 'chunk')} by {workers} {took}"
     if plan.method == plan.METHOD_PARTIAL:
         return f"{rows}, {refresh.read_row_count:,} read and merged {took}"
-    return f"{rows}, read as one stream {took}. {plan.reason}"
+    return f"{rows} {took}. {plan.reason}"
 
 
 def elapsed(work: Any) -> str:

@@ -37,15 +37,15 @@ def _from_csv(file: Path) -> list[ParameterSet]:
     try:
         with file.open(encoding="utf-8-sig", newline="") as stream:
             reader = csv.reader(stream, strict=True, skipinitialspace=True)
-            rows = [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
+            trimmed = ([cell.strip() for cell in row] for row in reader)
+            rows = [(reader.line_num, row) for row in trimmed if any(row)]
     except UnicodeDecodeError:
         raise _bad_file(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except csv.Error as error:
         raise _bad_file(f"{file}, line {reader.line_num}: {error}. Check the quotes.") from None
     if not rows:
         return []
-    (first_line, header), *body = rows
-    names = [name.strip() for name in header]
+    (first_line, names), *body = rows
     if not all(name.isidentifier() for name in names if name):
         raise _bad_file(
             f"{file}, line {first_line}: the first row must hold parameters' names, "

@@ -82,8 +82,13 @@ def fill(message: Any, pairs: Iterable[tuple[yaml.Node, yaml.Node]]) -> None:
         if key.value not in fields:
             unknown = f"{message.DESCRIPTOR.name} has no key `{key.value}`."
             raise problem(key, f"{unknown} {choices(key.value, fields)}")
-        if not is_null(value):
-            _set(message, fields[key.value], value)
+        if is_null(value):
+            continue
+        # Protobuf would keep the last of them without a word.
+        oneof = fields[key.value].containing_oneof
+        if oneof and (other := message.WhichOneof(oneof.name)):
+            raise problem(key, f"Give `{other}` or `{key.value}`, not both.")
+        _set(message, fields[key.value], value)
 
 
 def _set(message: Any, field: FieldDescriptor, node: yaml.Node) -> None:
