@@ -24,7 +24,7 @@ help:
 	@echo "make cluster Run the cluster profile from local programs (ARGS=--help for options)"
 	@echo "make test    Run the tests (ARGS go to pytest)"
 	@echo "make check   Check style, types, layers, protos and stubs"
-	@echo "make stubs   Generate the gRPC stubs from protos/"
+	@echo "make stubs   Generate the gRPC stubs and the API reference from protos/"
 	@echo "make bench   Run the benchmarks (ARGS go to them)"
 	@echo "make lock    Update requirements.lock (needs uv; ARGS=--upgrade for newer versions)"
 
@@ -47,9 +47,11 @@ check: $(VENV)/.installed-dev
 	$(BIN)/buf lint
 	sh scripts/check_api_compatibility.sh $(BIN)/buf
 	$(BIN)/python scripts/generate_stubs.py --check
+	$(BIN)/python scripts/generate_api_reference.py --check
 
 stubs: $(VENV)/.installed-dev
 	$(BIN)/python scripts/generate_stubs.py $(ARGS)
+	$(BIN)/python scripts/generate_api_reference.py
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.servers import MariaDB, Minio, MissingServer, Nats, Postgres
 
-pytest_plugins = ["tests.support.fixtures"]
+pytest_plugins = ["tests.support.commands", "tests.support.fixtures"]
 
 
 def pytest_configure(config):
