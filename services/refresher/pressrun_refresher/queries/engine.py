@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -93,6 +93,18 @@ class Engine:
         with self._working():
             self._database.execute(f"set variable {name} = ?", [value])
         return f"getvariable('{name}')"
+
+    def bind_all(self, values: Sequence[Scalar | float]) -> str:
+        """A subquery with a row for each of one or more values of one type."""
+        name = self.new_name("values")
+        with self._working():
+            self._database.execute(f"set variable {name} = ?", [list(values)])
+        return f"(select unnest(getvariable('{name}')))"
+
+    def types(self, sql: str) -> list[str]:
+        """The types of a query's columns, as DuckDB spells them. It reads no rows."""
+        with self._working():
+            return [str(each) for each in self._database.sql(sql).types]
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         """Run a statement of ours with few rows or none, and no instants among them."""

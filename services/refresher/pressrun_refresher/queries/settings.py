@@ -26,5 +26,3 @@ class QuerySettings(SettingsGroup):
     """How many join keys go to a source in one statement."""
     query_max_join_keys: PositiveInt = 10_000
     """The most join keys that go to a source. With more, it is read in full."""
-    query_max_distinct_values: PositiveInt = 500
-    """The most values in a list of those found in a column."""

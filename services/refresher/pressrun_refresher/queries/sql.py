@@ -56,7 +56,7 @@ def run_sql(
         for name, dataset in datasets.items():
             if name.casefold() in mentioned:
                 staged = stage(engine, name, dataset)
-                columns = ", ".join(map(quote, staged.schema.names))
+                columns = ", ".join(map(quote, staged.values))
                 engine.rows(f"create view {quote(name)}({columns}) as {staged.sql}")
         rows = 0
         for batch in engine.batches(sql, code):

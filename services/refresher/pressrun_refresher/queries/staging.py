@@ -1,6 +1,6 @@
 """Datasets as Parquet files in an engine's folder, where DuckDB can scan them again and again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,14 +13,23 @@ from pressrun.tables.dataset import Dataset
 from pressrun.tables.parquet import StoredDataset, check_file, read_file
 from pressrun_refresher.queries.engine import MAX_DIGITS, Engine
 
+POSITION = "(file_index::bigint << 32) + file_row_number"
+"""Over a `Staged.scan`, a number that rises in the order of the rows."""
+
 
 @dataclass(frozen=True)
 class Staged:
-    sql: str
-    """A SELECT of the rows in order. Its columns are `c0`, `c1` and so on, as in `schema`."""
-    schema: pa.Schema
-    """Numbers that were kept as text are decimals here."""
+    scan: str
+    """What to select from."""
+    values: Mapping[str, str]
+    """SQL for each column, by its name. Numbers that were kept as text are decimals here."""
     row_count: int
+
+    @property
+    def sql(self) -> str:
+        """A SELECT of the rows in order, with the columns `c0`, `c1` and so on."""
+        columns = (f"{value} as c{index}" for index, value in enumerate(self.values.values()))
+        return f"select {', '.join(columns)} from {self.scan}"
 
 
 def stage(engine: Engine, name: str, dataset: Dataset) -> Staged:
@@ -38,14 +47,12 @@ def stage(engine: Engine, name: str, dataset: Dataset) -> Staged:
     files = ", ".join(_text(str(path)) for path in paths)
     names = ", ".join(f"c{index}" for index in range(len(schema)))
     scan = f"read_parquet([{files}], hive_partitioning = false) as stored({names})"
-    columns = []
-    for index, column in enumerate(dataset.schema):
-        value = f"c{index}"
+    values = {}
+    for index, column in enumerate(schema):
+        values[column.name] = f"c{index}"
         if kind_of(column) is Kind.NUMBER:
-            value, held = _as_decimal(engine, scan, value, f"{column.name} of {name}")
-            schema = schema.set(index, pa.field(column.name, held))
-        columns.append(f"{value} as c{index}")
-    return Staged(f"select {', '.join(columns)} from {scan}", schema, dataset.row_count)
+            values[column.name] = _as_decimal(engine, scan, f"c{index}", f"{column.name} of {name}")
+    return Staged(scan, values, dataset.row_count)
 
 
 def _fetch(engine: Engine, dataset: StoredDataset, folder: Path) -> Iterator[Path]:
@@ -63,7 +70,7 @@ def _fetch(engine: Engine, dataset: StoredDataset, folder: Path) -> Iterator[Pat
         yield path
 
 
-def _as_decimal(engine: Engine, scan: str, column: str, title: str) -> tuple[str, pa.DataType]:
+def _as_decimal(engine: Engine, scan: str, column: str, title: str) -> str:
     """SQL for a column of numbers as the one DECIMAL that holds them all."""
     whole, places = f"split_part({column}, '.', 1)", f"split_part({column}, '.', 2)"
     [(odd, digits, written, needed)] = engine.rows(
@@ -73,7 +80,7 @@ def _as_decimal(engine: Engine, scan: str, column: str, title: str) -> tuple[str
     )
     if odd is None and digits + needed <= MAX_DIGITS:
         scale = min(written, MAX_DIGITS - digits)
-        return f"cast({column} as decimal({MAX_DIGITS}, {scale}))", pa.decimal128(MAX_DIGITS, scale)
+        return f"cast({column} as decimal({MAX_DIGITS}, {scale}))"
     fact = f"holds {odd}" if odd else f"needs {digits + needed} digits"
     message = _text(
         f"Column {title} {fact}, and a query takes only finite numbers of up to {MAX_DIGITS} "
@@ -81,7 +88,7 @@ def _as_decimal(engine: Engine, scan: str, column: str, title: str) -> tuple[str
     )
     # Only a query that uses the column is refused.
     refusal = f"case when {column} is not null then error({message}) end"
-    return f"cast({refusal} as decimal({MAX_DIGITS}, 0))", pa.decimal128(MAX_DIGITS, 0)
+    return f"cast({refusal} as decimal({MAX_DIGITS}, 0))"
 
 
 def _text(value: str) -> str:

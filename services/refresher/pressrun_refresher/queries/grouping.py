@@ -1,0 +1,167 @@
+"""Groups and measures as DuckDB SQL, from rows or from the partial groups that a source made."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+
+from sqlglot import exp
+
+from pressrun.definition.model import Code
+from pressrun.definition.query.checks import bad_query
+from pressrun.definition.query.formulas import argument_of, field_name, parse_formula
+from pressrun.definition.query.model import DeclarativeQuery
+from pressrun.tables.columns import Kind
+from pressrun.tables.dataset import Dataset
+from pressrun_refresher.queries.arithmetic import Term, combine, divide
+from pressrun_refresher.queries.expressions import Expressions
+from pressrun_refresher.queries.rows import Rows
+from pressrun_refresher.queries.staging import stage
+
+
+def key_name(index: int) -> str:
+    """In a dataset of partial groups, the column of a query's group."""
+    return f"group {index}"
+
+
+def partial_name(function: str, field: str = "") -> str:
+    """There, the column of a count, sum, min or max of a field as the query spells it."""
+    return f"{function} {field}".rstrip()
+
+
+class Grouping(ABC):
+    """In the SQL, groups are `g0`, `g1`, ... and measures `m0`, `m1`, ..."""
+
+    def __init__(self, query: DeclarativeQuery, expressions: Expressions, base: str) -> None:
+        self._query = query
+        self._expressions = expressions
+        self._aggregates: dict[str, Term] = {}
+        self._medians: dict[str, str] = {}
+        keys = ""
+        for index, group in enumerate(query.groups):
+            key = expressions.grouped(group, self._key(index))
+            expressions.declare(f"g{index}", key.type)
+            keys += f", {key.sql} as g{index}"
+        self.base = f"select *{keys} from ({base})"
+        """What is grouped, with each row's groups."""
+        self._measures = []
+        for index, measure in enumerate(query.measures):
+            code = measure.formula
+            value = expressions.formula(parse_formula(code), code, partial(self._resolve, code))
+            expressions.declare(f"m{index}", value.type)
+            self._measures.append(value.sql)
+
+    def select(self, keys: Sequence[str], base: str) -> str:
+        """Every measure by some of the groups, over `self.base` or some of its rows."""
+        listed = [*keys, *(f"{sql} as {term.sql}" for sql, term in self._aggregates.items())]
+        sql = f"select {', '.join(listed or ['count(*)'])} from ({base}){_group_by(keys)}"
+        for value, name in self._medians.items():
+            middle = _middle_values(value, name, keys, base)
+            sql = (
+                f"select kept.*, {name}_low, {name}_high from ({sql}) kept "
+                f"left join ({middle}) other on {same_keys(keys)}"
+            )
+        for index, value in enumerate(self._measures):
+            sql = f"select *, {value} as m{index} from ({sql})"
+        return sql
+
+    @abstractmethod
+    def _key(self, index: int) -> Term: ...
+
+    @abstractmethod
+    def _aggregate(self, function: str, call: exp.Expr, code: Code) -> Term:
+        """The count, sum, min, max or median of what `call` takes."""
+
+    def _resolve(self, code: Code, node: exp.Expr) -> str:
+        if isinstance(node, exp.Column):
+            names = [measure.name.casefold() for measure in self._query.measures]
+            return f"m{names.index(field_name(node).casefold())}"
+        if isinstance(node, exp.Avg):
+            return divide(self._aggregate("sum", node, code), self._aggregate("count", node, code))
+        return self._aggregate(node.key, node, code).sql
+
+    def _named(self, sql: str) -> Term:
+        if sql not in self._aggregates:
+            held = self._expressions.term(sql).type
+            self._aggregates[sql] = self._expressions.declare(f"a{len(self._aggregates)}", held)
+        return self._aggregates[sql]
+
+
+class RowGrouping(Grouping):
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+        super().__init__(rows.query, rows.expressions, rows.bounded())
+
+    def _key(self, index: int) -> Term:
+        group = self._query.groups[index]
+        return self._rows.value(group.field, group.line)
+
+    def _aggregate(self, function: str, call: exp.Expr, code: Code) -> Term:
+        argument, distinct = argument_of(call)
+        if argument is None:
+            return self._named(f"{function}(*)")
+        resolve = partial(self._rows.resolve, line=code.line)
+        value = self._expressions.formula(argument.copy(), code, resolve)
+        if function in ("sum", "median") and value.scale is None and value.kind is not Kind.FLOAT:
+            raise bad_query(
+                code.line,
+                f"{call.key.upper()} needs numbers, and {argument.sql('duckdb')} is of type "
+                f"{value.kind.value}. Convert it with CAST or CASE.",
+                "BAD_FORMULA",
+            )
+        if function != "median":
+            return self._named(f"{function}({'distinct ' if distinct else ''}{value.sql})")
+        name = self._medians.setdefault(value.sql, f"median{len(self._medians)}")
+        low, high = (self._expressions.declare(f"{name}_{e}", value.type) for e in ("low", "high"))
+        if value.kind is Kind.INTEGER:
+            low = Term(f"{low.sql}::hugeint", "HUGEINT")
+        both = self._expressions.term(combine(low, "+", high))
+        return self._expressions.term(divide(both, Term("2", "INTEGER")))
+
+
+class PartialGrouping(Grouping):
+    """Merges the groups of a source, which has also applied every filter on rows."""
+
+    def __init__(
+        self, query: DeclarativeQuery, partials: Dataset, expressions: Expressions
+    ) -> None:
+        engine = expressions.engine
+        staged = stage(engine, query.first.dataset, partials)
+        types = zip(staged.values, engine.types(staged.sql), strict=True)
+        self._columns = {
+            name: expressions.declare(f"c{index}", held) for index, (name, held) in enumerate(types)
+        }
+        super().__init__(query, expressions, staged.sql)
+
+    def _key(self, index: int) -> Term:
+        return self._columns[key_name(index)]
+
+    def _aggregate(self, function: str, call: exp.Expr, code: Code) -> Term:
+        column = self._columns[partial_name(function, field_name(call.this) if call.this else "")]
+        if function == "count":
+            return self._named(f"coalesce(sum({column.sql}), 0)::bigint")
+        return self._named(f"{function}({column.sql})")
+
+
+def same_keys(keys: Sequence[str]) -> str:
+    """The condition that two relations, `kept` and `other`, are at the same group."""
+    return " and ".join(f"kept.{key} is not distinct from other.{key}" for key in keys) or "true"
+
+
+def _middle_values(value: str, name: str, keys: Sequence[str], base: str) -> str:
+    """By ranks, since a window spills to disk where DuckDB's own median cannot."""
+    listed = "".join(f"{key}, " for key in keys)
+    partition = f"partition by {', '.join(keys)}" if keys else ""
+    ranked = (
+        f"select *, row_number() over ranks as place, count(*) over ranks as size "
+        f"from (select {listed}{value} as item from ({base})) where item is not null "
+        f"window ranks as ({partition} order by item "
+        "rows between unbounded preceding and unbounded following)"
+    )
+    return (
+        f"select {listed}min(item) as {name}_low, max(item) as {name}_high from ({ranked}) "
+        f"where place * 2 between size and size + 2{_group_by(keys)}"
+    )
+
+
+def _group_by(keys: Sequence[str]) -> str:
+    return f" group by {', '.join(keys)}" if keys else ""

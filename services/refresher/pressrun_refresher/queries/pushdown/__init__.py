@@ -1,0 +1,1 @@
+"""Having a source database do part of the work of a declarative query."""

@@ -1,0 +1,209 @@
+"""Reading one input of a declarative query from its source, which does what it can of the work."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, takewhile
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+from sqlalchemy import make_url
+from sqlglot.tokenizer_core import TokenType
+
+from pressrun.api.common.v1.manifest_pb2 import Manifest
+from pressrun.definition.model import Scalar, SortKey
+from pressrun.definition.query.model import DeclarativeQuery
+from pressrun.definition.sql import tokenize
+from pressrun.runtime.blobs.interface import Blobs
+from pressrun.tables.columns import Kind, kind_of
+from pressrun.tables.dataset import Dataset
+from pressrun.tables.parquet import ManifestWriter, StoredDataset
+from pressrun_refresher.queries.bounds import limits_of
+from pressrun_refresher.queries.conditions import RunValues
+from pressrun_refresher.queries.engine import Engine, Workspace
+from pressrun_refresher.queries.expressions import Expressions
+from pressrun_refresher.queries.pushdown.dialects import DIALECTS, Mysql
+from pressrun_refresher.queries.pushdown.planner import JoinKey, Request, SourceShape, plan_request
+from pressrun_refresher.queries.pushdown.statements import (
+    Statement,
+    StatementWriter,
+    partial_groups,
+)
+from pressrun_refresher.queries.rows import Rows
+from pressrun_refresher.sources.interface import Query, Session
+from pressrun_refresher.sources.mysql.zones import never_changes
+
+InThread = Callable[..., Awaitable[Any]]
+"""Runs blocking work, as `Job.in_thread` does."""
+
+
+@dataclass(frozen=True)
+class LiveInput:
+    """The source of `query.inputs[place]`, and an open session on it in the run's zone."""
+
+    query: DeclarativeQuery
+    place: int
+    statement: Statement
+    order: Sequence[SortKey]
+    session: Session
+    url: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    shape: SourceShape
+    prepared: Query
+
+
+@dataclass(frozen=True)
+class InputRows:
+    manifest: Manifest
+    is_grouped: bool
+    """Whether they are `PartialGroups`."""
+
+
+class InputReader:
+    def __init__(
+        self,
+        source: LiveInput,
+        run: RunValues,
+        workspace: Workspace,
+        in_thread: InThread = asyncio.to_thread,
+    ) -> None:
+        self._source = source
+        self._session = source.session
+        self._run = run
+        self._workspace = workspace
+        self._in_thread = in_thread
+        self._zone = ZoneInfo(workspace.time_zone)
+
+    async def plan(self) -> Plan:
+        """First from the declared columns, and again after any look that they need."""
+        statement = self._source.statement
+        prepared = await self._session.prepare(statement.sql, statement.parameters)
+        shape = self._shape(prepared)
+        request, findings = self._request(shape), dict[str, str]()
+        while shape.dialect and (
+            new := [c for c in request.tested_columns if c.name not in findings]
+        ):
+            probe = StatementWriter(shape.dialect, statement).probe(new)
+            if probe is None:
+                break
+            looked = await self._session.prepare(probe.sql, probe.parameters)
+            (row,) = [
+                row async for batch in self._session.read(looked) for row in batch.to_pylist()
+            ]
+            findings.update(zip((column.name for column in new), row.values(), strict=True))
+            shape = replace(shape, dialect=type(shape.dialect)(findings))
+            request = self._request(shape)
+        return Plan(request, shape, prepared)
+
+    async def read(
+        self, earlier: Sequence[Dataset] | None, blobs: Blobs, writer: ManifestWriter
+    ) -> InputRows:
+        """`earlier` are the inputs before this one, if read. Leave the session afterwards."""
+        plan = await self.plan()
+        request, keys = plan.request, None
+        if request.join_key and earlier:
+            keys = await self._in_thread(self._join_keys, request.join_key, earlier)
+        most = limits_of(self._source.query.bounds, self._workspace.settings).dataset
+        # Looking at the rows takes a query, so it is done each time that they have doubled.
+        count, next_look = 0, min(request.enough or most.rows + 1, most.rows + 1)
+        async for batch in self._batches(plan, keys):
+            count += batch.num_rows
+            if request.summary and plan.shape.dialect:
+                if count > most.rows:
+                    most.passed(self._source.query, "the source's groups make")
+                batch = partial_groups(batch, request.summary, plan.shape.dialect)
+            await self._in_thread(writer.write, batch)
+            if count >= next_look and request.limit is None:
+                so_far = StoredDataset(blobs, await self._in_thread(writer.finish))
+                if not request.summary and await self._in_thread(self._is_enough, request, so_far):
+                    break
+                next_look = 2 * count
+        return InputRows(await self._in_thread(writer.finish), request.summary is not None)
+
+    def _shape(self, prepared: Query) -> SourceShape:
+        kind = DIALECTS.get(make_url(self._source.url.strip()).get_backend_name().lower())
+        order = tuple(prepared.column(key.column).name for key in self._source.order)
+        ordered = not order and _has_order(
+            self._source.statement.sql.text, kind.name if kind else ""
+        )
+        shape = SourceShape(prepared.schema, None, "", ordered, order)
+        if kind is None:
+            return replace(
+                shape, obstacle="only PostgreSQL, MySQL and SQLite take more than columns"
+            )
+        has_instants = any(kind_of(column) is Kind.INSTANT for column in prepared.schema)
+        if kind is Mysql and has_instants and not never_changes(self._zone):
+            return replace(shape, obstacle=f"the database does not know the zone {self._zone}")
+        return replace(shape, dialect=kind())
+
+    def _request(self, shape: SourceShape) -> Request:
+        source, settings = self._source, self._workspace.settings
+        return plan_request(source.query, source.place, shape, self._run, self._zone, settings)
+
+    async def _batches(
+        self, plan: Plan, keys: list[Scalar] | None
+    ) -> AsyncIterator[pa.RecordBatch]:
+        request, dialect, schema = plan.request, plan.shape.dialect, plan.prepared.schema
+        if keys == []:
+            columns = pa.schema(schema.field(name) for name in request.columns or ())
+            yield pa.RecordBatch.from_pylist([], columns)
+            return
+        size = self._workspace.settings.query_join_key_batch
+        for start in range(0, len(keys) if keys else 1, size):
+            query = plan.prepared
+            if dialect and (request.conditions or request.summary or request.limit or keys):
+                writer = StatementWriter(dialect, self._source.statement)
+                statement = writer.select(request, schema, (keys or [])[start : start + size])
+                query = await self._session.prepare(statement.sql, statement.parameters)
+            elif request.columns:
+                query = self._session.only_columns(query, request.columns)
+            if self._source.order and not request.summary:
+                query = (
+                    await self._session.plan(query, order=self._source.order, chunk_rows=1)
+                ).query
+            async for batch in self._session.read(query):
+                yield batch
+
+    def _join_keys(self, key: JoinKey, earlier: Sequence[Dataset]) -> list[Scalar] | None:
+        """`None` if the source must be read in full."""
+        most = self._workspace.settings.query_max_join_keys
+        with Engine(self._workspace) as engine:
+            rows = self._rows(engine, dict(enumerate(earlier)))
+            column = rows.fields.column(key.equals)
+            if column is None or rows.expressions.term(column.sql).kind is not kind_of(key.column):
+                return None
+            found = engine.rows(
+                f"select distinct {column.sql} from ({rows.joined()}) "
+                f"where {column.sql} is not null limit {most + 1}"
+            )
+        keys: list[Scalar] = sorted(value for (value,) in found)
+        is_sendable = not any(isinstance(each, str) and "\0" in each for each in keys)
+        return keys if len(keys) <= most and is_sendable else None
+
+    def _is_enough(self, request: Request, so_far: Dataset) -> bool:
+        """Whether further rows could change nothing, neither the result nor a refusal."""
+        query, place = self._source.query, self._source.place
+        if query.bounds.keep_first and query.inputs[place].main_date:
+            return False  # The newest may come last.
+        most = limits_of(query.bounds, self._workspace.settings).dataset.rows
+        with Engine(self._workspace) as engine:
+            rows = self._rows(engine, {place: so_far})
+            if request.enough and rows.has_more(rows.filtered(), request.enough - 1):
+                return True
+            return rows.has_more(rows.matching(place), most)
+
+    def _rows(self, engine: Engine, inputs: Mapping[int, Dataset]) -> Rows:
+        return Rows(self._source.query, inputs, Expressions(engine, self._run))
+
+
+def _has_order(sql: str, dialect: str) -> bool:
+    kinds = [token.token_type for token in tokenize(sql, dialect)]
+    depths = accumulate((k is TokenType.L_PAREN) - (k is TokenType.R_PAREN) for k in kinds)
+    outermost = sum(1 for _ in takewhile(TokenType.L_PAREN.__eq__, kinds))
+    pairs = zip(kinds, depths, strict=True)
+    return any(kind is TokenType.ORDER_BY and depth <= outermost for kind, depth in pairs)

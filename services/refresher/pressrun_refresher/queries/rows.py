@@ -1,0 +1,190 @@
+"""The rows behind a declarative query: its inputs, joined, with calculations, and filtered."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from sqlglot import exp
+
+from pressrun.definition.model import Code
+from pressrun.definition.query.checks import bad_query
+from pressrun.definition.query.formulas import field_name, parse_formula
+from pressrun.definition.query.model import DeclarativeQuery, Filter, JoinKind
+from pressrun.tables.columns import Kind
+from pressrun.tables.dataset import Dataset
+from pressrun_refresher.queries.arithmetic import Term
+from pressrun_refresher.queries.bounds import limits_of
+from pressrun_refresher.queries.conditions import is_left_out
+from pressrun_refresher.queries.expressions import Expressions
+from pressrun_refresher.queries.fields import Fields, may_be_missing
+from pressrun_refresher.queries.staging import POSITION, stage
+
+
+class Rows:
+    """`inputs` are by their place in the query. `matching` and `joined` work with only some.
+
+    In the SQL, an input's columns are `Column.sql`, and `p0`, `p1`, ... give each one's order.
+    """
+
+    def __init__(
+        self, query: DeclarativeQuery, inputs: Mapping[int, Dataset], expressions: Expressions
+    ) -> None:
+        self.query = query
+        self.fields = Fields(query, {place: rows.schema for place, rows in inputs.items()})
+        self.expressions = expressions
+        self.warnings: list[str] = []
+        self.counts = {place: rows.row_count for place, rows in inputs.items()}
+        self._engine = expressions.engine
+        self._limits = limits_of(query.bounds, self._engine.workspace.settings)
+        self._filters = [
+            each
+            for each in query.filters
+            if not query.measure(each.field) and not is_left_out(each, expressions.run)
+        ]
+        self._selects = {place: self._select(place, rows) for place, rows in inputs.items()}
+
+    @property
+    def positions(self) -> list[str]:
+        return [f"p{place}" for place in sorted(self._selects)]
+
+    def matching(self, place: int) -> str:
+        """An input's rows, less those that a filter would drop whatever they are joined with."""
+        return self._selects[place]
+
+    def joined(self) -> str:
+        """The inputs' matching rows, joined. They must be the query's first."""
+        sql = f"({self._selects[0]}) input0"
+        for place in range(1, len(self._selects)):
+            join = self.query.joins[place - 1]
+            resolve = partial(self._joined_column, place, join.on)
+            on = self.expressions.formula(parse_formula(join.on), join.on, resolve)
+            if on.kind is not Kind.BOOLEAN:
+                message = 'on="..." must be a condition, such as o.customer_id = c.id.'
+                raise bad_query(join.on.line, message)
+            sql += f" {join.kind.value} join ({self._selects[place]}) input{place} on {on.sql}"
+        return f"select * from {sql}"
+
+    def filtered(self) -> str:
+        """The joined rows with their calculations, `k0`, `k1`, ..., that pass every filter."""
+        sql = self.joined()
+        for index, calculation in enumerate(self.query.calculations):
+            code = calculation.formula
+            resolve = partial(self.resolve, line=code.line, before=index)
+            value = self.expressions.formula(parse_formula(code), code, resolve)
+            self.expressions.declare(f"k{index}", value.type)
+            sql = f"select *, {value.sql} as k{index} from ({sql})"
+        tests = [self._test(each) for each in self._filters if not self._is_done(each)]
+        return f"select * from ({sql}) where {' and '.join(tests)}" if tests else sql
+
+    def bounded(self) -> str:
+        """`filtered`, once the limits on datasets and joins have been enforced."""
+        for place in self._selects:
+            self._bound_input(place)
+        sql, limit = self.filtered(), self._limits.joined
+        if not self.query.joins or self._most_joined() <= limit.rows:
+            return sql
+        if not self.has_more(sql, limit.rows):
+            return sql
+        self.warnings.append(limit.passed(self.query, "the joins give"))
+        return f"select * from ({sql}) order by {', '.join(self.positions)} limit {limit.rows}"
+
+    def has_more(self, sql: str, rows: int) -> bool:
+        return bool(self._engine.rows(f"select 1 from ({sql}) limit 1 offset {rows}"))
+
+    def value(self, name: str, line: int | None, before: int | None = None) -> Term:
+        """A calculation or a column. `before` hides that calculation and those after it."""
+        index = self.fields.calculation(name)
+        if index is not None and (before is None or index < before):
+            return self.expressions.term(f"k{index}")
+        if column := self.fields.column(name, line):
+            return self.expressions.term(column.sql)
+        if index is not None:
+            message = f"{name} is calculated here or later. Move its <calculate> above this one."
+            raise bad_query(line, message, "UNKNOWN_FIELD")
+        raise self.fields.unknown(name, line)
+
+    def resolve(self, node: exp.Expr, line: int, before: int | None = None) -> str:
+        assert isinstance(node, exp.Column), "Publishing refuses aggregates here."
+        return self.value(field_name(node), line, before).sql
+
+    def _select(self, place: int, dataset: Dataset) -> str:
+        staged = stage(self._engine, self.query.inputs[place].dataset, dataset)
+        columns = self.fields.used_columns(place)
+        listed = ", ".join(f"{staged.values[column.name]} as {column.sql}" for column in columns)
+        sql = f"select {listed}, {POSITION} as p{place} from {staged.scan}"
+        for column, held in zip(columns, self._engine.types(sql), strict=False):
+            self.expressions.declare(column.sql, held)
+        tests = list(self._own_tests(place))
+        return f"select * from ({sql}) where {' and '.join(tests)}" if tests else sql
+
+    def _own_tests(self, place: int) -> Iterator[str]:
+        for each in self._filters:
+            column = self.fields.filtered_column(each)
+            if column and column.input == place:
+                value = self.expressions.term(column.sql)
+                condition = self.expressions.condition(each, value)
+                if not (condition.accepts_null and may_be_missing(self.query, place)):
+                    yield self.expressions.test(condition, value)
+
+    def _is_done(self, each: Filter) -> bool:
+        column = self.fields.filtered_column(each)
+        return column is not None and not may_be_missing(self.query, column.input)
+
+    def _test(self, each: Filter) -> str:
+        named = (*self.query.groups, *self.query.columns)
+        shown = next((s for s in named if s.name.casefold() == each.field.casefold()), None)
+        is_field = self.fields.calculation(each.field) is not None or self.fields.column(each.field)
+        if shown and not is_field:
+            value = self.expressions.grouped(shown, self.value(shown.field, shown.line))
+        else:
+            value = self.value(each.field, each.line)
+        return self.expressions.test(self.expressions.condition(each, value), value)
+
+    def _joined_column(self, place: int, on: Code, node: exp.Expr) -> str:
+        assert isinstance(node, exp.Column), "Publishing refuses aggregates here."
+        name = field_name(node)
+        column = self.fields.column(name, on.line)
+        if column and column.input <= place:
+            return column.sql
+        if column or self.fields.calculation(name) is not None:
+            raise bad_query(
+                on.line,
+                f"{name} is not known yet at this join. Use columns of this dataset and of those "
+                "before it.",
+            )
+        raise self.fields.unknown(name, on.line)
+
+    def _bound_input(self, place: int) -> None:
+        sql, limit, source = self._selects[place], self._limits.dataset, self.query.inputs[place]
+        if self.counts[place] <= limit.rows or not self.has_more(sql, limit.rows):
+            return
+        kept = "newest" if source.main_date else "first"
+        self.warnings.append(limit.passed(self.query, f"dataset {source.dataset} has", kept))
+        order = f"p{place}"
+        if source.main_date:
+            newest = self.value(f"{source.alias}.{source.main_date}", source.line)
+            order = f"{newest.sql} desc nulls last, {order}"
+        first = f"select * from ({sql}) order by {order} limit {limit.rows}"
+        self._selects[place] = f"select * from ({first}) order by p{place}"
+
+    def _most_joined(self) -> int:
+        """An upper bound, which usually spares running the joins just to count their rows."""
+        plain = close = self.counts[0]
+        for place in range(1, len(self.counts)):
+            plain = (plain + 1) * (self.counts[place] + 1)
+        if plain <= self._limits.joined.rows:
+            return plain
+        for place, join in enumerate(self.query.joins, 1):
+            unmatched = self.counts[place] if join.kind in (JoinKind.RIGHT, JoinKind.FULL) else 0
+            close = close * max(1, self._most_matches(place)) + unmatched
+        return close
+
+    def _most_matches(self, place: int) -> int:
+        keys = [
+            own.sql
+            for other, own in self.fields.equal_columns(place)
+            if self.value(other, None, before=0).kind is self.expressions.term(own.sql).kind
+        ]
+        if not keys:
+            return self.counts[place]
+        sizes = f"select count(*) as size from ({self._selects[place]}) group by {', '.join(keys)}"
+        return int(self._engine.rows(f"select coalesce(max(size), 0) from ({sizes})")[0][0])

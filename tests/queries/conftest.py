@@ -1,0 +1,59 @@
+"""Declarative queries as their authors write them, run over tables in memory."""
+
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pytest
+
+from pressrun.definition.checks import check_report
+from pressrun.definition.package import Package
+from pressrun.definition.parameters import bind_parameters
+from pressrun.tables.dataset import MemoryDataset
+from pressrun_refresher.queries.conditions import RunValues
+from pressrun_refresher.queries.declarative import open_query
+from pressrun_refresher.queries.engine import Workspace
+from pressrun_refresher.queries.settings import QuerySettings
+from tests.sources.conftest import db, lite, maria, other, pg  # noqa: F401
+
+
+class Desk:
+    now = datetime(2027, 3, 31, 23, 30, tzinfo=UTC)
+    zone = "Europe/London"
+
+    def __init__(self, scratch):
+        self.scratch = scratch
+        self.warnings = []
+
+    def report(self, body, attributes="", head="", outputs='<csv name="q" dataset="q"/>'):
+        """The query's body starts on line 2."""
+        sources = '<source name="o" view="o" mainDate="at"/><source name="c" view="c"/>'
+        query = f'<query name="q" {attributes}>\n{body}</query>'
+        xml = f'<report name="r">{head}{sources}{query}{outputs}</report>'
+        return check_report(Package({"report.xml": xml.encode()}))
+
+    def workspace(self, **settings):
+        return Workspace(self.scratch, self.zone, QuerySettings(**settings))
+
+    def open(self, report, tables, given=None, **settings):
+        query = report.queries[-1]
+        inputs = [MemoryDataset(pa.table(tables[each.dataset])) for each in query.inputs]
+        run = RunValues(bind_parameters(report.parameters, given or {}), self.now)
+        return open_query(query, inputs, run, self.workspace(**settings))
+
+    def table(self, body, attributes="", head="", given=None, settings=None, **tables):
+        report = self.report(body, attributes, head)
+        with self.open(report, tables, given, **settings or {}) as answer:
+            table = pa.Table.from_batches(answer.batches())
+            self.warnings = answer.warnings
+        return table
+
+    def rows(self, *arguments, **named):
+        return list(zip(*self.table(*arguments, **named).to_pydict().values(), strict=True))
+
+
+@pytest.fixture
+def desk(tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    yield Desk(scratch)
+    assert not list(scratch.iterdir())
