@@ -32,7 +32,13 @@ async def test_another_services_entry_is_kept_once(stack, account):
     (entry,) = await eventually(lambda: account.audit(action="run"))
     assert (entry.principal, entry.principal_id) == ("admin", account.admin.id)
 
-    event = Audited(id=new_id(), account_id=account.id, action="view.update", time=stack.clock())
+    event = Audited(
+        id=new_id(),
+        account_id=account.id,
+        action="view.update",
+        resources=["v"],
+        time=stack.clock(),
+    )
     for _ in range(2):
         await stack.host.services["catalog"].events[Audited](event)
     assert len(await account.audit(action="view")) == 1

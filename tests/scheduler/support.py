@@ -170,12 +170,12 @@ class Office(Schedules):
 
     async def runs(self, schedule):
         """Oldest first, once the renderer has answered all that the scheduler has asked."""
-        await self._taken("renderer")
+        await self.taken("scheduler", "renderer")
         request = ListRunsRequest(schedule=schedule.name, page_size=1000)
         return list((await self.shop.runs.stub.ListRuns(request)).runs)[::-1]
 
     async def cancel_runs(self):
-        await self._taken("renderer")
+        await self.taken("scheduler", "renderer")
         for state in (Run.STATE_QUEUED, Run.STATE_CAPTURING):
             while unfinished := await self.shop.runs.list(state=state):
                 for run in unfinished:
@@ -183,7 +183,7 @@ class Office(Schedules):
 
     async def deliveries(self, schedule):
         """Oldest first, once all that the scheduler has asked for have ended."""
-        await self._taken("delivery")
+        await self.taken("scheduler", "delivery")
         stub = DeliveryServiceStub(self.account.channel)
         request = ListDeliveriesRequest(schedule=schedule.name, page_size=1000)
 
@@ -200,8 +200,9 @@ class Office(Schedules):
             self._received.append(self._receiver.received.get())
         return [body for body in self._received if body["data"]["schedule"] == schedule.name]
 
-    async def _taken(self, service):
-        database = self.stack.host.runtimes["scheduler"].database
+    async def taken(self, sender, service):
+        """Wait until a service has confirmed every event from the sender."""
+        database = self.stack.host.runtimes[sender].database
         waiting = outbox.select().where(outbox.c.queue == f"{service}-inbox").limit(1)
 
         async def none_waits():

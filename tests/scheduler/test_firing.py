@@ -81,6 +81,15 @@ async def test_new_timetable_counts_from_now(idle):
     assert await run_times(idle, saved) == [march(1, "04:00")]
 
 
+async def test_change_just_after_a_due_time_leaves_that_occurrence_as_it_was_defined(idle):
+    saved = await idle.save(report=await idle.shop.report_from_amount(), parameters={"least": 1})
+
+    idle.stack.clock.set(march(1, "04:00"))
+    await idle.change(saved, cron="0 9 * * *", parameters={"least": {"values": ["2"]}})
+
+    assert [texts(run) for run in await idle.runs(saved)] == [{"least": "1"}]
+
+
 async def test_pause_skips_its_due_times_and_makes_up_for_none(idle):
     await idle.reach(march(1, "10:05"))
     saved = await idle.save(cron=HOURLY)

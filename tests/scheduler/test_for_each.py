@@ -2,8 +2,11 @@
 
 import asyncio
 
+from sqlalchemy import select
+
 from pressrun.api.events.v1.events_pb2 import RunFinished
 from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence
+from pressrun_scheduler.tables import occurrences
 from tests.runs.support import refusal
 from tests.scheduler.support import DATES, SETTINGS, Office, texts
 from tests.support.stack import eventually, running_stack
@@ -100,6 +103,28 @@ async def test_view_that_cannot_be_used_ends_the_occurrence_with_the_cause(offic
 
     # Now that the view has a stored result, its columns are known on saving.
     assert (await refusal(office.change(saved, overlap=True))).reason == "UNKNOWN_COLUMN"
+
+
+async def test_read_that_outlasts_its_lease_is_taken_over_and_starts_the_runs_once(tmp_path):
+    async with running_stack(tmp_path, workers=[], lease_seconds=600) as stack:
+        office = await Office.open(stack)
+        saved = await save_for_each(office, "select id as customerId from orders")
+        await office.trigger(saved)
+        database = stack.host.runtimes["scheduler"].database
+        claims = {None}
+
+        async def claimed_anew():
+            token = await database.read(lambda tx: tx.scalar(select(occurrences.c.claim_token)))
+            return token not in claims and token
+
+        # With no worker, the view's first refresh keeps both readers waiting.
+        claims.add(await eventually(claimed_anew))
+        stack.clock.advance(seconds=601)
+        await eventually(claimed_anew)
+        async with stack.worker("refresher"), stack.worker("renderer"):
+            ended = await office.ended((await office.history(saved))[0])
+
+        assert (ended.state, len(await office.runs(saved))) == (Occurrence.STATE_SUCCEEDED, 3)
 
 
 async def test_eight_hundred_rows(tmp_path, receiver):

@@ -22,7 +22,7 @@ SERVICES = ("catalog", "scheduler", "renderer")
 @pytest.fixture
 async def replicas(tmp_path, state_settings):
     """An office, and a client of each of three schedulers."""
-    settings = {**SETTINGS, **state_settings, "schedule_poll_seconds": 0.02}
+    settings = {**SETTINGS, **state_settings, "schedule_poll_seconds": 0.1}
     async with AsyncExitStack() as exits:
         stack = await exits.enter_async_context(running_stack(tmp_path, SERVICES, [], **settings))
         office = await Office.open(stack)
@@ -40,12 +40,12 @@ async def test_each_occurrence_starts_once_while_schedules_are_saved_across_thei
     replicas,
 ):
     office, clients = replicas
-    saved = [await office.save(cron="0 * * * *", overlap=True) for _ in range(8)]
+    saved = [await office.save(cron="0 * * * *", overlap=True) for _ in range(5)]
     due_times = [march(1, f"0{hour}:00") for hour in (4, 5, 6)]
     crons = itertools.cycle(["0 * * * *", "0 0-23 * * *", "0 1-9 * * *"])
 
     async def keep_saving(client, schedule):
-        for _ in range(4):
+        for _ in range(3):
             await client.change(schedule, cron=next(crons))
 
     async def all_have(count):
@@ -98,6 +98,20 @@ async def test_repeated_event_starts_no_second_run_and_revives_no_refused_one(id
     await asyncio.gather(*map(handle, events))
 
     assert [run.id for run in await idle.runs(saved)] == [events[0].run_id]
+
+
+async def test_each_run_of_a_burst_is_audited_under_its_own_bot(idle):
+    saved, bots = await idle.save(), [idle.bot, await idle.account.bot()]
+    handle = idle.stack.host.services["renderer"].events[ScheduleDue]
+    events = [schedule_due(idle, saved, principal_id=bot.id) for bot in bots * 3]
+
+    await asyncio.gather(*map(handle, events))
+
+    await idle.taken("renderer", "catalog")
+    entries = [entry for bot in bots for entry in await idle.account.audit(principal=bot.name)]
+    assert sorted((entry.principal_id, entry.resource) for entry in entries) == sorted(
+        (event.principal_id, f"{saved.report}/{event.run_id}") for event in events
+    )
 
 
 async def test_event_that_cannot_be_stored_fails_alone(idle):

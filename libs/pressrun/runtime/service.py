@@ -38,7 +38,7 @@ class Runtime(Generic[S]):
     peers: Peers
     cipher: Cipher
 
-    def audit(self, tx: Connection, caller: Caller, action: str, resource: str) -> None:
+    def audit(self, tx: Connection, caller: Caller, action: str, *resources: str) -> None:
         """Record who did what, if `tx` commits."""
         line = Audited(
             id=new_id(),
@@ -46,7 +46,7 @@ class Runtime(Generic[S]):
             principal_id=caller.principal_id,
             principal=caller.name,
             action=action,
-            resource=resource,
+            resources=resources,
             time=to_timestamp(self.clock()),
         )
         self.outbox.add(tx, line)

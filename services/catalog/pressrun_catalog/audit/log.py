@@ -46,17 +46,20 @@ class Act:
 
 
 def record_event(tx: Connection, event: Audited) -> None:
-    """Another service's line. A repeat has the same id, and is dropped."""
+    """Another service's lines. A repeat has the same ids, and is dropped."""
     line = {
-        "id": event.id,
         "account_id": event.account_id,
         "principal_id": event.principal_id,
         "principal": event.principal,
         "action": event.action,
-        "resource": event.resource,
         "time": from_timestamp(event.time),
     }
-    insert_if_absent(tx, audit_entries, line)
+    first, *others = (
+        {**line, "id": f"{event.id}{position:04x}", "resource": resource}
+        for position, resource in enumerate(event.resources)
+    )
+    if insert_if_absent(tx, audit_entries, first) and others:
+        tx.execute(insert(audit_entries), others)
 
 
 def search(

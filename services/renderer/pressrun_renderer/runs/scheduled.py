@@ -136,9 +136,15 @@ class ScheduledStarter:
                 no_key = Key(Scope.SCHEDULE, None, "")
                 store.add_batch_if_absent(tx, outcome, no_key, due.batch_size, now)
             new_runs.append(outcome)
-            self._runtime.audit(tx, outcome.runner, "run.start", f"{due.report}/{run_id}")
         if new_runs:
             self._lifecycle.queue(tx, new_runs, now)
+            self._audit(tx, new_runs)
+
+    def _audit(self, tx: Connection, new_runs: Collection[NewRun]) -> None:
+        for bot_id, bot in {new.runner.principal_id: new.runner for new in new_runs}.items():
+            own = [new for new in new_runs if new.runner.principal_id == bot_id]
+            names = [f"{new.definition.report.name}/{new.id}" for new in own]
+            self._runtime.audit(tx, bot, "run.start", *names)
 
 
 def _mark_answered(tx: Connection, run_ids: Collection[str]) -> list[str]:

@@ -476,7 +476,7 @@ Global___NotificationDue: _TypeAlias = NotificationDue  # noqa: Y015
 
 @_typing.final
 class Audited(_message.Message):
-    """A line for the audit log."""
+    """Lines for the audit log: one for each resource."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -485,7 +485,7 @@ class Audited(_message.Message):
     PRINCIPAL_ID_FIELD_NUMBER: _builtins.int
     PRINCIPAL_FIELD_NUMBER: _builtins.int
     ACTION_FIELD_NUMBER: _builtins.int
-    RESOURCE_FIELD_NUMBER: _builtins.int
+    RESOURCES_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     account_id: _builtins.str
@@ -493,8 +493,10 @@ class Audited(_message.Message):
     principal: _builtins.str
     action: _builtins.str
     """Such as "view.update" or "output.download"."""
-    resource: _builtins.str
-    """The resource's name or id."""
+    @_builtins.property
+    def resources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names or ids."""
+
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -505,12 +507,12 @@ class Audited(_message.Message):
         principal_id: _builtins.str = ...,
         principal: _builtins.str = ...,
         action: _builtins.str = ...,
-        resource: _builtins.str = ...,
+        resources: _abc.Iterable[_builtins.str] | None = ...,
         time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "action", b"action", "id", b"id", "principal", b"principal", "principal_id", b"principal_id", "resource", b"resource", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "action", b"action", "id", b"id", "principal", b"principal", "principal_id", b"principal_id", "resources", b"resources", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
