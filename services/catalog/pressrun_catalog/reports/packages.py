@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from pressrun.api.catalog.v1.report_pb2 import Parameter, Report
-from pressrun.api.common.v1.common_pb2 import ParameterValue
+from pressrun.api.catalog.v1.report_pb2 import Report
 from pressrun.definition import model
 from pressrun.definition.checks import check_report
 from pressrun.definition.document import read_document
 from pressrun.definition.package import Package, PackageLimits
-from pressrun.definition.parameters import parameter_texts
+from pressrun.definition.parameter_message import parameter_message
 from pressrun.definition.parser import parse_report
 from pressrun.definition.problems import REPORT_FILE, located
 from pressrun.runtime.errors import InvalidArgument, LimitExceeded
@@ -54,18 +53,6 @@ def _content(package: Package, definition: model.Report) -> Content:
     outline = Report(
         title=definition.title,
         description=definition.description,
-        parameters=map(_parameter, definition.parameters),
+        parameters=map(parameter_message, definition.parameters),
     )
     return Content(definition.name, package.digest, package.to_zip(), outline)
-
-
-def _parameter(declared: model.Parameter) -> Parameter:
-    has_default = declared.default is not None
-    return Parameter(
-        name=declared.name,
-        type=Parameter.Type.Value(f"TYPE_{declared.type.value}"),
-        list=declared.is_list,
-        required=declared.required,
-        default=ParameterValue(values=parameter_texts(declared.default)) if has_default else None,
-        label=declared.label or "",
-    )
