@@ -1,0 +1,1 @@
+"""The web console: pages rendered on the server, from calls made as the signed-in person."""

@@ -1,0 +1,108 @@
+"""Files: a run's outputs, and a view's rows. One that cannot be sent whole is broken off."""
+
+import asyncio
+import io
+import re
+from collections.abc import AsyncIterator
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from starlette.responses import Response, StreamingResponse
+
+from pressrun.api.renderer.v1.run_pb2 import DownloadOutputRequest, DownloadOutputResponse
+from pressrun.client import AsyncView, AsyncViewRows
+from pressrun.definition.model import Csv
+from pressrun.tables.csv import write_csv
+from pressrun.tables.dataset import MemoryDataset
+from pressrun_console.routes import get
+from pressrun_console.visit import Visit
+
+_MEDIA_TYPES = {
+    "csv": "text/csv",
+    "pdf": "application/pdf",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "parquet": "application/vnd.apache.parquet",
+}
+
+
+async def output(visit: Visit) -> Response:
+    name, _, extension = visit.path["file"].rpartition(".")
+    request = DownloadOutputRequest(run_id=visit.path["id"], name=name, format=extension)
+    replies = visit.api.runs.DownloadOutput(request)
+    # Before the headers go, so that a refusal can still be a page.
+    first = await anext(replies)
+    made = first.output
+    inline = made.format == "pdf" and "inline" in visit.query
+    response = _file(_pieces(first, replies), made.filename, made.format, inline)
+    response.headers["Content-Length"] = str(made.size_bytes)
+    return response
+
+
+async def view_as_csv(visit: Visit) -> Response:
+    view = AsyncView(visit.api.channel, visit.path["name"])
+    zone = ZoneInfo((await view.get()).time_zone or "UTC")
+    return _file(_csv(await view.read(), zone), f"{view.name}.csv", "csv")
+
+
+async def view_as_parquet(visit: Visit) -> Response:
+    view = AsyncView(visit.api.channel, visit.path["name"])
+    return _file(_parquet(await view.read()), f"{view.name}.parquet", "parquet")
+
+
+def _file(
+    pieces: AsyncIterator[bytes], filename: str, extension: str, inline: bool = False
+) -> Response:
+    plain = re.sub(r"[^A-Za-z0-9 ._-]", "_", filename)
+    disposition = (
+        f'{"inline" if inline else "attachment"}; filename="{plain}"; '
+        f"filename*=UTF-8''{quote(filename, safe='')}"
+    )
+    media_type = _MEDIA_TYPES.get(extension, "application/octet-stream")
+    return StreamingResponse(pieces, 200, {"Content-Disposition": disposition}, media_type)
+
+
+async def _pieces(
+    first: DownloadOutputResponse, rest: AsyncIterator[DownloadOutputResponse]
+) -> AsyncIterator[bytes]:
+    """One piece behind: a wrong checksum comes after the last, which the browser must not have."""
+    held = first.data
+    async for reply in rest:
+        if reply.data:
+            yield held
+            held = reply.data
+    yield held
+
+
+async def _csv(rows: AsyncViewRows, zone: ZoneInfo) -> AsyncIterator[bytes]:
+    header = _csv_file(rows.schema.empty_table(), zone)
+    yield header
+    async for batch in rows.batches():
+        lines = await asyncio.to_thread(_csv_file, pa.Table.from_batches([batch]), zone)
+        yield lines.removeprefix(header)
+
+
+def _csv_file(table: pa.Table, zone: ZoneInfo) -> bytes:
+    sink = io.BytesIO()
+    write_csv(Csv("rows"), MemoryDataset(table), sink, zone=zone, checkpoint=lambda: None)
+    return sink.getvalue()
+
+
+async def _parquet(rows: AsyncViewRows) -> AsyncIterator[bytes]:
+    sink = io.BytesIO()
+    with pq.ParquetWriter(sink, rows.schema) as writer:
+        async for batch in rows.batches():
+            await asyncio.to_thread(writer.write_batch, batch)
+            yield sink.getvalue()
+            # The writer keeps its own count of the bytes so far.
+            sink.seek(0)
+            sink.truncate()
+    yield sink.getvalue()
+
+
+ROUTES = (
+    get("/runs/{id}/outputs/{file:path}", output),
+    get("/views/{name}/rows.csv", view_as_csv),
+    get("/views/{name}/rows.parquet", view_as_parquet),
+)

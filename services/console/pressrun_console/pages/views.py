@@ -1,0 +1,72 @@
+"""A view: its rows, its history and its definition, and refreshing it."""
+
+from collections import Counter
+
+from starlette.responses import Response
+
+from pressrun.api.refresher.v1 import refresh_pb2 as pb
+from pressrun.api.refresher.v1.view_pb2 import GetViewRequest, View
+from pressrun_console.routes import get, post
+from pressrun_console.visit import Visit
+from pressrun_console.wording import many
+
+_OUTCOMES = {
+    pb.RefreshRequestResult.OUTCOME_STARTED: "Started refreshing {}.",
+    pb.RefreshRequestResult.OUTCOME_JOINED: "Already refreshing {}.",
+    pb.RefreshRequestResult.OUTCOME_REFRESHED_RECENTLY: "Refreshed {} a moment ago, so not again.",
+}
+
+
+async def rows(visit: Visit) -> Response:
+    return await _page(visit, "view_rows.html", await _view(visit))
+
+
+async def history(visit: Visit) -> Response:
+    view = await _view(visit)
+    listed = await visit.api.refreshes.ListRefreshes(
+        pb.ListRefreshesRequest(view=view.name, page_size=visit.page_size, page_token=visit.after)
+    )
+    return await _page(visit, "view_history.html", view, listed=listed)
+
+
+async def definition(visit: Visit) -> Response:
+    return await _page(visit, "view_definition.html", await _view(visit))
+
+
+async def refresh(visit: Visit) -> Response:
+    if not (names := visit.form.getlist("view")):
+        return visit.go(visit.back, "Select the views to refresh first.")
+    request = pb.RefreshViewsRequest(names=names, full="full" in visit.form)
+    results = (await visit.api.refreshes.RefreshViews(request)).results
+    counts = Counter(result.outcome for result in results)
+    sentences = [
+        _OUTCOMES[outcome].format(names[0] if len(results) == 1 else many(count, "view"))
+        for outcome, count in sorted(counts.items())
+    ]
+    return visit.go(visit.back, " ".join(sentences))
+
+
+async def cancel_refresh(visit: Visit) -> Response:
+    await visit.api.refreshes.CancelRefresh(pb.CancelRefreshRequest(id=visit.path["id"]))
+    return visit.go(visit.back)
+
+
+async def _view(visit: Visit) -> View:
+    view: View = await visit.api.views.GetView(GetViewRequest(name=visit.path["name"]))
+    return view
+
+
+async def _page(visit: Visit, template: str, view: View, **values: object) -> Response:
+    under_way = None
+    if view.refresh_id:
+        under_way = await visit.api.refreshes.GetRefresh(pb.GetRefreshRequest(id=view.refresh_id))
+    return visit.page(template, 200, view=view, under_way=under_way, **values)
+
+
+ROUTES = (
+    get("/views/{name}", rows),
+    get("/views/{name}/history", history),
+    get("/views/{name}/definition", definition),
+    post("/refreshes", refresh),
+    post("/refreshes/{id}/cancel", cancel_refresh),
+)

@@ -1,0 +1,57 @@
+"""The API's values in words. Each is a filter of the templates."""
+
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from pressrun.runtime.clock import from_timestamp
+
+_SPANS = ((365 * 86400, "year"), (86400, "day"), (3600, "hour"), (60, "minute"))
+
+
+def named(message: Any, field: str = "state") -> str:
+    """An enum field's value: `STATE_HELD_BACK` is `held back`."""
+    enum = message.DESCRIPTOR.fields_by_name[field].enum_type
+    value = enum.values_by_number.get(getattr(message, field), enum.values[0])
+    prefix = enum.values[0].name.removesuffix("UNSPECIFIED")
+    return str(value.name.removeprefix(prefix).lower().replace("_", " "))
+
+
+def number(count: int) -> str:
+    return f"{count:,}"
+
+
+def many(count: int, noun: str) -> str:
+    return f"{number(count)} {noun}" + ("" if count == 1 else "s")
+
+
+def wall_time(timestamp: Timestamp, zone: str = "") -> str:
+    local = from_timestamp(timestamp).astimezone(ZoneInfo(zone or "UTC"))
+    return f"{local:%a} {local.day} {local:%b %Y, %H:%M %Z}"
+
+
+def from_now(timestamp: Timestamp, now: datetime) -> str:
+    ahead = (from_timestamp(timestamp) - now).total_seconds()
+    for length, unit in _SPANS:
+        if count := int(abs(ahead) // length):
+            return f"in {many(count, unit)}" if ahead > 0 else f"{many(count, unit)} ago"
+    # A second's margin, as the services' clocks are not the console's.
+    return "in under a minute" if ahead > 1 else "just now"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def took(work: Any) -> str:
+    """Of a run or a refresh. Empty until it has started and ended."""
+    if not (work.HasField("start_time") and work.HasField("end_time")):
+        return ""
+    return duration((work.end_time - work.start_time).total_seconds())
