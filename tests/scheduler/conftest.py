@@ -22,7 +22,7 @@ async def idle_stack(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 async def whole_stack(tmp_path_factory):
-    settings = {**SETTINGS, "max_for_each_runs": 800}
+    settings = {**SETTINGS, "max_for_each_runs": 800, "max_parameter_bytes": 2**21}
     async with running_stack(tmp_path_factory.mktemp("whole"), **settings) as stack:
         yield stack
 

@@ -152,6 +152,14 @@ async def test_report_runs_on_freshly_refreshed_views_or_not_at_all(office):
     assert [each.type for each in await office.deliveries(saved)] == ["run.failed"]
 
 
+async def test_run_too_large_for_the_bus_fails_its_occurrence_after_the_refresh(office):
+    report = await office.shop.report(before='<parameter name="note" type="STRING"/>')
+    view = await office.view(ORDERS)
+    saved = await office.save(report=report, parameters={"note": "x" * 2**20}, refresh=[view])
+
+    assert (await office.run_now(saved)).failure.reason == "MESSAGE_TOO_LARGE"
+
+
 async def test_schedule_may_only_refresh(office):
     view = await office.view(ORDERS)
     saved = await office.save(report="", refresh=[view], on_failure=[await office.recipient()])

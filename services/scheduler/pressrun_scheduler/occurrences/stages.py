@@ -12,6 +12,8 @@ from pressrun.api.events.v1.events_pb2 import RefreshDue, RefreshFinished, Sched
 from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence, OccurrenceRun
 from pressrun.api.scheduler.v1.plan_pb2 import RowParameters
 from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import LimitExceeded
+from pressrun.runtime.failures import to_failure
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.telemetry.tracing import resuming, span
@@ -67,7 +69,12 @@ class Stages:
             tx.execute(insert(runs), run_rows)
 
     async def on_refresh_finished(self, event: RefreshFinished) -> None:
-        await self._runtime.database.write(self._after_refresh, event)
+        try:
+            await self._runtime.database.write(self._after_refresh, event)
+        except LimitExceeded as error:
+            # No later copy of the event would do better, and the schedule would stay busy for ever.
+            event.failure.CopyFrom(to_failure(error))
+            await self._runtime.database.write(self._after_refresh, event)
 
     def start_runs(self, tx: Connection, group: StoredGroup, items: Sequence[Item]) -> None:
         tx.execute(insert(runs), list(self._ask_for_runs(tx, group, items)))

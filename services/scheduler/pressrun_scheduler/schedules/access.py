@@ -42,7 +42,7 @@ class Access:
         await self.bot(caller, plan.schedule.run_as)
 
     async def check_may_stop(self, caller: Caller, plan: Plan) -> None:
-        """Pausing, deleting or handing over must stay possible when the bot is disabled or gone."""
+        """A bot that is gone hinders nobody, and one that is disabled no administrator."""
         if not is_admin(caller):
             require(caller, Permission.REPORT_USE_EXECUTION_IDENTITY)
             with suppress(NotFound):
