@@ -12,6 +12,7 @@ class ServiceName(StrEnum):
     REFRESHER = "refresher"
     RENDERER = "renderer"
     DELIVERY = "delivery"
+    CONSOLE = "console"
 
 
 class WorkerKind(StrEnum):
@@ -30,8 +31,14 @@ def up(
     host: Annotated[
         str, typer.Option(help="The interface to listen on. 0.0.0.0 lets other machines in.")
     ] = "127.0.0.1",
+    console_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=65535, help="Default: 7711, or with --port a free one, which is then kept."
+        ),
+    ] = None,
 ) -> None:
-    """Run all services and workers, until Ctrl-C or SIGTERM.
+    """Run all services, their workers and the console, until Ctrl-C or SIGTERM.
 
     Everything is kept under PRESSRUN_HOME. The first start creates an account and an
     administrator, whose token the other commands then find there.
@@ -39,21 +46,30 @@ def up(
     from pressrun_cli.hosting.embedded import installation
     from pressrun_cli.hosting.process import run_until_stopped
 
-    run_until_stopped(installation(port, workers, host))
+    run_until_stopped(installation(port, workers, host, console_port))
 
 
 def serve(
     service: ServiceName,
     listen: Annotated[
         str | None,
-        typer.Option(metavar="HOST:PORT", help="Default: PRESSRUN_<SERVICE>_ADDRESS."),
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Default: PRESSRUN_<SERVICE>_ADDRESS, and for the console 127.0.0.1:7711.",
+        ),
     ] = None,
 ) -> None:
-    """Run one service of a cluster."""
+    """Run one service of a cluster, or its console."""
     from pressrun_cli.hosting.cluster import one_service
     from pressrun_cli.hosting.process import run_until_stopped
 
-    run_until_stopped(one_service(service.value, listen), name=f"pressrun-{service}")
+    if service is ServiceName.CONSOLE:
+        from pressrun_cli.hosting.console import one_console
+
+        running = one_console(listen)
+    else:
+        running = one_service(service.value, listen)
+    run_until_stopped(running, name=f"pressrun-{service}")
 
 
 def worker(

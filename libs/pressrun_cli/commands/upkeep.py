@@ -21,6 +21,8 @@ def migrate(
     from pressrun.runtime.settings import SERVICES
     from pressrun_cli.hosting.cluster import migrate_service
 
+    if services and ServiceName.CONSOLE in services:
+        print("console: has no tables")
     for name in SERVICES:
         if not services or name in services:
             print(f"{name}: {'migrated' if asyncio.run(migrate_service(name)) else 'up to date'}")

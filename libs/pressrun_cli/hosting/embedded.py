@@ -1,4 +1,4 @@
-"""A whole installation from one command: five services on one port, and their workers."""
+"""A whole installation from one command: five services on one port, workers and the console."""
 
 import fcntl
 import os
@@ -15,39 +15,49 @@ from pressrun.runtime.host import Host, hosting
 from pressrun.runtime.settings import DEFAULT_PORT, SERVICES, Settings, variable
 from pressrun_catalog.bootstrap import bootstrap
 from pressrun_cli.hosting.cluster import service_definition
+from pressrun_cli.hosting.console import console_socket
 from pressrun_cli.hosting.supervisor import supervising
+from pressrun_console.server import local_url, serving_console
 
 
 @dataclass(frozen=True)
 class Installation:
     address: str
     home: Path
+    console: str
 
     def __str__(self) -> str:
-        return f"Pressrun is on {self.address}, with its data in {self.home}"
+        return (
+            f"Pressrun is on {self.address}, with its data in {self.home} "
+            f"and its console at {self.console}"
+        )
 
 
 @asynccontextmanager
 async def installation(
-    port: int | None, workers: int, interface: str = "127.0.0.1"
+    port: int | None, workers: int, interface: str = "127.0.0.1", console_port: int | None = None
 ) -> AsyncIterator[Installation]:
     settings = Settings.load()
     home = settings.home.resolve()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    listen = f"{interface}:{DEFAULT_PORT if port is None else port}"
+    port = DEFAULT_PORT if port is None else port
+    listen = f"{interface}:{port}"
     async with AsyncExitStack() as stack:
         stack.enter_context(_only_one(home))
         chosen = {"home": str(home), **_secrets(home, settings)}
         if not os.environ.get(variable("file_roots")):
             chosen["file_roots"] = str(Path.cwd())
-        chosen["public_url"] = settings.public_url or f"http://{listen}"
+        console = stack.enter_context(console_socket(home, interface, port, console_port))
+        chosen["public_url"] = settings.public_url or local_url(console)
         definitions = [service_definition(name) for name in SERVICES]
         host = await stack.enter_async_context(hosting(definitions, listen, chosen))
         await _save_for_clients(home, host)
+        addresses = {f"{service}_address": host.address for service in SERVICES}
+        await stack.enter_async_context(serving_console(console, {**chosen, **addresses}))
         environment = _worker_environment(home, host.address, chosen["service_token"])
         kinds = ["refresher", "renderer"] * workers
         await stack.enter_async_context(supervising(kinds, environment, settings.shutdown_seconds))
-        yield Installation(host.address, home)
+        yield Installation(host.address, home, local_url(console))
 
 
 @contextmanager
