@@ -1,7 +1,9 @@
 """The refresher's worker: does the steps of pipelines, each by the handler for its task."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from pkgutil import resolve_name
 from typing import Any
 
 from google.protobuf.message import Message
@@ -14,24 +16,21 @@ from pressrun.runtime.messages import pack, unpack
 from pressrun.runtime.tasks.job import Job
 from pressrun.runtime.tasks.replica import WorkerDefinition, WorkerRuntime
 from pressrun.runtime.tasks.worker import TaskHandlers
-from pressrun_refresher.files.capturing import read_file
-from pressrun_refresher.mapreduce.program import take_turn
 from pressrun_refresher.settings import PipelineSettings
 from pressrun_refresher.sources.connect import Sources
 from pressrun_refresher.sources.interface import SNAPSHOT_LOST
 from pressrun_refresher.work.bench import Bench
-from pressrun_refresher.work.merge import merge
-from pressrun_refresher.work.query import run_query
-from pressrun_refresher.work.read import read
-from pressrun_refresher.work.sort import sort
 
-_HANDLERS: Mapping[type[Message], Callable[[Any, Bench], Awaitable[Message]]] = {
-    pb.ReadTask: read,
-    pb.MergeTask: merge,
-    pb.QueryTask: run_query,
-    pb.SortTask: sort,
-    pb.FileTask: read_file,
-    StageStep: take_turn,
+# Each is imported when its first task comes. DuckDB, Lua and the file readers together would add
+# half again to the memory of a worker that only refreshes.
+_HANDLERS: Mapping[type[Message], str] = {
+    pb.ReadTask: "pressrun_refresher.work.read:read",
+    pb.MergeTask: "pressrun_refresher.work.merge:merge",
+    pb.QueryTask: "pressrun_refresher.work.query:run_query",
+    pb.InputTask: "pressrun_refresher.work.query:read_input",
+    pb.SortTask: "pressrun_refresher.work.sort:sort",
+    pb.FileTask: "pressrun_refresher.files.capturing:read_file",
+    StageStep: "pressrun_refresher.mapreduce.program:take_turn",
 }
 _NEEDS_NEW_PLAN = (SNAPSHOT_LOST, "COLUMNS_CHANGED")
 
@@ -39,13 +38,16 @@ _NEEDS_NEW_PLAN = (SNAPSHOT_LOST, "COLUMNS_CHANGED")
 @asynccontextmanager
 async def _open(runtime: WorkerRuntime[PipelineSettings]) -> AsyncIterator[TaskHandlers]:
     lingering, strict = Sources(runtime.settings), Sources(runtime.settings, pooled=False)
+    handlers: dict[type[Message], Callable[[Any, Bench], Awaitable[Message]]] = {}
 
     async def do(step: pb.Step, job: Job) -> pb.StepResult:
         sources = lingering if step.source.may_linger else strict
         task = unpack(step.task)
+        if type(task) not in handlers:
+            handlers[type(task)] = await asyncio.to_thread(resolve_name, _HANDLERS[type(task)])
         try:
             bench = Bench(step, job, runtime.blobs, runtime.settings, sources)
-            result = await _HANDLERS[type(task)](task, bench)
+            result = await handlers[type(task)](task, bench)
         except Unavailable as error:
             if error.reason in _NEEDS_NEW_PLAN:  # Trying this task again could not help.
                 raise Aborted(error.reason, error.message) from None
