@@ -41,6 +41,15 @@ def test_a_failed_refresh_stops_no_other_and_spoils_no_file(operator, shop):
     assert [path.read_text() for path in Path("out").iterdir()] == ["yesterday"]
 
 
+def test_keys_that_a_refresh_left_out_are_named(operator, shop):
+    script = 'if input.id == 2 then error("no town") end emit(input.id, {id = input.id})'
+    name = view(operator, shop, more=f"key: id, on_error: collect, map: '{script}'")
+    printed = operator("views", "refresh", name)
+    assert printed.out.startswith(f"{name}: 2 rows")
+    assert "lacks the rows of 1 key" in printed.err
+    assert "no town" in printed.err
+
+
 def test_a_refresh_is_cancelled(operator, shop):
     endless = (
         "with recursive n(i) as (select 1 union all select i + 1 from n) select max(i) as i from n"

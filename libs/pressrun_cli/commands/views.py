@@ -19,6 +19,7 @@ app = group("Views: named queries and their stored results.")
 
 Name = Annotated[str, name_of(VIEWS)]
 
+_SHOWN_FAILED_KEYS = 5
 _COLUMNS: Columns = {
     "name": "name",
     "state": "state",
@@ -165,9 +166,20 @@ def _exit_unless_all_succeeded(ended: Sequence[Any]) -> None:
 
     status = 0
     for each in ended:
+        _warn_of_failed_keys(each)
         try:
             succeeded(each)
         except PressrunError as error:
             note(f"error: {error.message}")
             status = 1
     raise typer.Exit(status)
+
+
+def _warn_of_failed_keys(refresh: Any) -> None:
+    """Under `on_error: collect` a refresh succeeds without them."""
+    stages = refresh.map_reduce
+    if stages.failed_key_count:
+        count = counted(stages.failed_key_count, "key")
+        note(f"warning: {refresh.view} lacks the rows of {count} that failed. --json lists more.")
+        for failed in stages.failed_keys[:_SHOWN_FAILED_KEYS]:
+            note(f"  {failed.stage} of {failed.key}: {failed.message}")
