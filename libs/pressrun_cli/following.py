@@ -22,6 +22,8 @@ def finish_run(started: "Run", out: Path, no_wait: bool, as_json: bool) -> None:
         confirm_done(started.message, started.id, as_json)
         return
     ended = follow_run(started)
+    for warning in ended.message.warnings:
+        note(f"warning: {warning}")
     if as_json:
         print_json(ended.message)
     for path in ended.download(out):
@@ -63,6 +65,15 @@ def follow_occurrences(schedule: str, occurrences: Sequence[Any]) -> list[Any]:
 
 def refresh_summary(refresh: Any) -> str:
     """Of one that has succeeded."""
+    lines, stages = [_read_summary(refresh)], refresh.map_reduce
+    if stages.failed_key_count:
+        first = stages.failed_keys[0]
+        failed = counted(stages.failed_key_count, "key")
+        lines.append(f"Left out {failed} that failed. The first, {first.key}: {first.message}")
+    return "\n".join(lines)
+
+
+def _read_summary(refresh: Any) -> str:
     rows, plan = f"{refresh.view}: {counted(refresh.row_count, 'row')}", refresh.plan
     took = f"in {elapsed(refresh)}"
     if plan.method == plan.METHOD_CHUNKS:
