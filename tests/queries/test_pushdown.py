@@ -103,7 +103,9 @@ class Shop:
                 time_zone=self.desk.zone, settings={"source_batch_rows": 7}
             ) as session:
                 statement = Statement(Code(self.sql[each.dataset], "s.sql"), {})
-                source = LiveInput(query, place, statement, self.order, session, self.database.url)
+                source = LiveInput(
+                    query, place, statement, self.order, session, self.database.url, self.desk.zone
+                )
                 reader = InputReader(source, self.run, workspace)
                 self.requests.append((await reader.plan()).request)
                 writer = ManifestWriter(

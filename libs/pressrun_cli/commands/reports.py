@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from textwrap import shorten
 from typing import Annotated, Any
 
 import typer
@@ -24,8 +25,9 @@ from pressrun_cli.commands.runs import REPORTS, by_name_or_folder
 from pressrun_cli.commands.standard import add_verb, group
 from pressrun_cli.display import Columns, show, show_list
 from pressrun_cli.following import finish_run
-from pressrun_cli.output import confirm_done, counted, note, say
+from pressrun_cli.output import confirm_done, counted, note, print_json, say
 
+QUERIES = Service("refresher", "Query")
 STARTERS = Service("catalog", "Starter")
 
 app = group("Reports: their drafts and published versions.")
@@ -36,6 +38,7 @@ NameOrFolder = Annotated[str, name_of(REPORTS, "REPORT", "A report's name, or a 
 Source = Annotated[Path, typer.Argument(metavar="PATH", help="A report folder, or a .zip of one.")]
 
 _PIECE_BYTES = 1024 * 1024
+_SHOWN_SQL = 1000
 _COLUMNS: Columns = {
     "name": "name",
     "version": lambda report: str(report.latest_version or ""),
@@ -100,6 +103,34 @@ def check(
             say(f"{path}: {report.name} is valid, with {counted(len(report.outputs), 'output')}")
     if not sound:
         raise typer.Exit(1)
+
+
+@app.command()
+def explain(report: NameOrFolder, parameter: Parameters = None, as_json: AsJson = False) -> None:
+    """Show what a run would ask of each source, and why it would not ask for more."""
+    from pressrun_cli.resources.files import read_report
+
+    given = {name: {"values": values} for name, values in parameters_from(parameter).items()}
+
+    def ask(which: str | Path) -> Any:
+        if isinstance(which, Path):
+            package = read_report(which).to_zip()
+            return QUERIES.call("ExplainReport", package=package, parameters=given)
+        name, version = _split(which)
+        return QUERIES.call("ExplainReport", report=name, version=version, parameters=given)
+
+    explained = by_name_or_folder(report, ask)
+    if as_json:
+        print_json(explained)
+        return
+    for read in explained.reads:
+        say(f"Source {read.source}" + (f", for query {read.query}" if read.query else ""))
+        for line in read.notes:
+            say(f"  {line}")
+        if read.sql:
+            say(f"  SQL: {shorten(read.sql, _SHOWN_SQL, placeholder=' ...')}")
+    if not explained.reads:
+        say("The report has no sources.")
 
 
 @app.command()

@@ -5,12 +5,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from pressrun.api.events.v1.events_pb2 import CaptureRequested, RefreshDue, SnapshotReleased
-from pressrun.api.refresher.v1 import internal_pb2, refresh_pb2, source_pb2, view_pb2
+from pressrun.api.refresher.v1 import internal_pb2, query_pb2, refresh_pb2, source_pb2, view_pb2
 from pressrun.api.tasks.v1 import tasks_pb2
 from pressrun.runtime.service import Runtime, Service, ServiceDefinition
 from pressrun.runtime.tasks.desk import TaskDesk
 from pressrun_refresher.browsing import SourceService
 from pressrun_refresher.captures.capturing import Capturing
+from pressrun_refresher.captures.explaining import QueryService
 from pressrun_refresher.captures.snapshots import CaptureFailures, Snapshots
 from pressrun_refresher.collection import Collection
 from pressrun_refresher.metrics import LEVELS
@@ -57,6 +58,7 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
     views = ViewService(runtime.database, editor, reader, Watermarks(runtime, lifecycle))
     refreshes = RefreshService(runtime, lifecycle, stages, requests)
     browsing = SourceService(logins, sources, runtime.settings)
+    explaining = QueryService(runtime, logins, sources)
     snapshots = Snapshots(runtime, logins, lifecycle, collection)
     timing = Timing(runtime, logins, requests)
     desk = TaskDesk(runtime, stages)
@@ -68,6 +70,7 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
                 view_pb2.DESCRIPTOR.services_by_name["ViewService"]: views,
                 refresh_pb2.DESCRIPTOR.services_by_name["RefreshService"]: refreshes,
                 source_pb2.DESCRIPTOR.services_by_name["SourceService"]: browsing,
+                query_pb2.DESCRIPTOR.services_by_name["QueryService"]: explaining,
                 internal_pb2.DESCRIPTOR.services_by_name["RefresherInternalService"]: snapshots,
                 tasks_pb2.DESCRIPTOR.services_by_name["RefresherTaskService"]: desk,
             },

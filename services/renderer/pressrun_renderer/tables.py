@@ -1,6 +1,7 @@
 """The renderer's tables."""
 
 from sqlalchemy import (
+    JSON,
     Column,
     ForeignKey,
     Index,
@@ -65,6 +66,7 @@ runs = Table(
     Column("snapshot_id", Text),
     Column("access", Proto(DataAccess)),
     Column("failure", Proto(Failure)),
+    Column("warnings", JSON),
     Column("create_time", Instant, nullable=False),
     Column("start_time", Instant),
     Column("capture_time", Instant),

@@ -11,7 +11,7 @@ from pressrun.api.common.v1.common_pb2 import Caller, DataAccess
 from pressrun.api.common.v1.manifest_pb2 import Manifest
 from pressrun.api.events.v1.events_pb2 import CaptureFinished
 from pressrun.api.refresher.v1.internal_pb2 import Snapshot
-from pressrun.api.refresher.v1.work_pb2 import QueryTask, SortTask
+from pressrun.api.refresher.v1.work_pb2 import SortTask
 from pressrun.api.renderer.v1.internal_pb2 import GetRunDefinitionRequest, RunDefinition
 from pressrun.api.renderer.v1.internal_pb2_grpc import RendererInternalServiceStub
 from pressrun.definition.model import FileSource, Report, SqlSource, Value
@@ -21,13 +21,15 @@ from pressrun.definition.parser import parse_report
 from pressrun.definition.problems import located
 from pressrun.runtime.errors import Aborted
 from pressrun.runtime.service import Runtime
+from pressrun_refresher.captures.narrowing import Turn, turns, why_whole
+from pressrun_refresher.captures.querying import Querying
 from pressrun_refresher.collection import Collection
 from pressrun_refresher.files.capturing import capture_files
 from pressrun_refresher.files.stores import require_database
 from pressrun_refresher.pipeline import lifecycle
 from pressrun_refresher.pipeline.attempt import Attempt, Publication, side_by_side, step
 from pressrun_refresher.pipeline.logins import Login
-from pressrun_refresher.pipeline.reading import Wanted, read_all
+from pressrun_refresher.pipeline.reading import Wanted, read_all, reading_together
 from pressrun_refresher.refreshes.requests import check_not_archived
 from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.views import rules, store
@@ -79,6 +81,10 @@ class _Capture:
         self._logins: dict[str, Login] = {}
         """By connection."""
         self._view_ids: set[str] = set()
+        self._sorted: set[str] = set()
+        self._querying = Querying(attempt, definition, self._datasets)
+        self._turns: list[tuple[Turn, Mapping[str, Wanted]]] = []
+        """The connections that are read only when a query needs them, and their sources."""
 
     async def read_sources(self) -> None:
         """Every right is checked before anything is read.
@@ -113,6 +119,7 @@ class _Capture:
                     queries[view.definition.connection][source.name] = wanted
                 else:
                     stored[source.view].append(source.name)
+        self._turns = [(turn, queries.pop(turn.connection)) for turn in self._plan_turns(queries)]
         await side_by_side(
             [
                 *(self._read_connection(name, wanted) for name, wanted in queries.items()),
@@ -123,6 +130,8 @@ class _Capture:
 
     async def sort_views(self) -> None:
         sources = [s for s in self._report.sources if not isinstance(s, SqlSource) and s.order]
+        sources = [s for s in sources if s.name in self._datasets.keys() - self._sorted]
+        self._sorted.update(source.name for source in sources)
         steps = []
         for source in sources:
             order = [SortTask.Key(column=k.column, descending=k.descending) for k in source.order]
@@ -134,16 +143,11 @@ class _Capture:
 
     async def run_queries(self) -> None:
         for query in self._report.queries:
-            task = QueryTask(
-                name=query.name,
-                package=self._definition.package,
-                parameters=self._definition.parameters,
-                time_zone=self._definition.time_zone,
-                datasets=self._datasets,
-            )
-            (rows,) = await self._attempt.run([step(task, f"Query {query.name}")])
-            self._datasets[query.name] = rows
-            self._attempt.log_step("query", rows.row_count, of=f"Query {query.name}")
+            for turn, wanted in self._turns:
+                if turn.before_query == query.name:
+                    await self._take_turn(turn, wanted)
+                    await self.sort_views()
+            await self._querying.run(query.name)
 
     def publish(self, tx: Connection, now: datetime) -> int:
         capture = self._attempt.pipeline
@@ -168,6 +172,27 @@ class _Capture:
     async def _read_connection(self, connection: str, wanted: Mapping[str, Wanted]) -> None:
         manifests = await read_all(self._attempt, self._logins[connection], list(wanted.values()))
         self._datasets.update(zip(wanted, manifests, strict=True))
+
+    def _plan_turns(self, queries: Mapping[str, Mapping[str, Wanted]]) -> list[Turn]:
+        connections = {name: connection for connection, names in queries.items() for name in names}
+        pushdown, watched = self._attempt.settings.query_pushdown, self._definition.watched_dataset
+        narrowed = [
+            source.name
+            for source in self._report.sources
+            if source.name in connections
+            and not why_whole(self._report, source, pushdown=pushdown, watched=watched)
+        ]
+        return turns(self._report, connections, narrowed)
+
+    async def _take_turn(self, turn: Turn, wanted: Mapping[str, Wanted]) -> None:
+        used = [use.source for use in turn.uses]
+        whole = {name: each for name, each in wanted.items() if name not in used}
+        every = [*whole.values(), *(wanted[name] for name in used)]
+        async with reading_together(self._attempt, self._logins[turn.connection], every) as reader:
+            manifests = await reader.read_whole(list(whole.values()))
+            self._datasets.update(zip(whole, manifests, strict=True))
+            for use in turn.uses:
+                await self._querying.read_input(reader, use, wanted[use.source])
 
     async def _read_files(self, connection: str, sources: list[FileSource]) -> None:
         login, zone = self._logins[connection], self._definition.time_zone or "UTC"

@@ -1,10 +1,13 @@
 """Reading queries from one connection: all from one snapshot, where the database can share it."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
+from typing import Any
+
+from google.protobuf.message import Message
 
 from pressrun.api.common.v1.manifest_pb2 import Manifest
 from pressrun.api.refresher.v1.refresh_pb2 import RefreshPlan
@@ -74,15 +77,20 @@ async def reading(attempt: Attempt, login: Login, zone: str) -> AsyncIterator["R
 
 
 async def read_all(attempt: Attempt, login: Login, wanted: Sequence[Wanted]) -> list[Manifest]:
+    async with reading_together(attempt, login, wanted) as reader:
+        return await reader.read_whole(wanted)
+
+
+def reading_together(
+    attempt: Attempt, login: Login, wanted: Sequence[Wanted]
+) -> AbstractAsyncContextManager["Reader"]:
     if len(wanted) > 1 and login.resolved.max_sessions < 2 and shares_snapshots(login.resolved.url):
         raise FailedPrecondition(
             "TOO_FEW_SESSIONS",
             f"Sources on one connection are read from one snapshot, which takes two sessions, and "
             f"{login.connection} allows one. Raise its max_sessions.",
         )
-    async with reading(attempt, login, wanted[0].time_zone) as reader:
-        planned = [await reader.plan(each) for each in wanted]
-        return [rows.manifest for rows in await reader.read(planned)]
+    return reading(attempt, login, wanted[0].time_zone)
 
 
 class Reader:
@@ -138,6 +146,16 @@ class Reader:
                 steps.append(self._grant.step(task, wanted.time_zone, wanted.place, self._snapshot))
         results = iter(await self._attempt.run(steps, self._grant, shown))
         return [self._assemble(p, list(islice(results, len(p.plan.chunks)))) for p in planned]
+
+    async def read_whole(self, wanted: Sequence[Wanted]) -> list[Manifest]:
+        planned = [await self.plan(each) for each in wanted]
+        return [rows.manifest for rows in await self.read(planned)]
+
+    async def do(self, task: Message, wanted: Wanted) -> Any:
+        """One stage, of one task that reads `wanted` in its own way."""
+        only = self._grant.step(task, wanted.time_zone, wanted.place, self._snapshot)
+        (result,) = await self._attempt.run([only], self._grant)
+        return result
 
     def _assemble(self, planned: Planned, chunks: Sequence[ReadResult]) -> Rows:
         wanted, plan = planned.wanted, planned.plan

@@ -1,25 +1,95 @@
-"""Runs one of a report's queries over the datasets before it."""
+"""Runs one of a report's queries over the datasets before it, or reads an input for one."""
+
+from collections.abc import Generator
+from contextlib import closing
+
+import pyarrow as pa
 
 from pressrun.api.common.v1.manifest_pb2 import Manifest
-from pressrun.api.refresher.v1.work_pb2 import QueryTask
-from pressrun.definition.model import Query
+from pressrun.api.refresher.v1.work_pb2 import InputResult, InputTask, QueryResult, QueryTask
+from pressrun.definition.model import Code, Query, SortKey, SqlSource
 from pressrun.definition.package import Package
 from pressrun.definition.parameters import bind_parameters
 from pressrun.definition.parser import parse_report
-from pressrun.runtime.errors import FailedPrecondition
+from pressrun.definition.query.model import WARNINGS, DeclarativeQuery
+from pressrun.definition.query.rollups import rollups_of
+from pressrun.runtime.clock import from_timestamp
+from pressrun.tables.manifest import concatenate
 from pressrun.tables.parquet import StoredDataset
+from pressrun_refresher.queries.conditions import RunValues
+from pressrun_refresher.queries.declarative import PartialGroups, open_query
+from pressrun_refresher.queries.pushdown.reading import InputReader, LiveInput
+from pressrun_refresher.queries.pushdown.statements import Statement
 from pressrun_refresher.queries.sql import Workspace, run_sql
 from pressrun_refresher.work.bench import Bench
 
 
-async def run_query(task: QueryTask, bench: Bench) -> Manifest:
-    job, settings = bench.job, bench.settings
-    report = await job.in_thread(lambda: parse_report(Package.from_zip(task.package, settings)))
-    (query,) = (each for each in report.queries if each.name == task.name)
-    if not isinstance(query, Query):
-        raise FailedPrecondition("QUERY_NOT_SUPPORTED", "Only a query in SQL can be captured.")
-    given = {name: value.values for name, value in task.parameters.items()}
-    parameters = bind_parameters(report.parameters, given, settings)
-    datasets = {name: StoredDataset(bench.blobs, rows) for name, rows in task.datasets.items()}
-    workspace = Workspace(job.scratch, task.time_zone or "UTC", settings, job.checkpoint)
-    return await bench.store(run_sql(query, datasets, parameters, workspace))
+async def run_query(task: QueryTask, bench: Bench) -> QueryResult:
+    return await bench.job.in_thread(lambda: _Work(task, bench).run())
+
+
+async def read_input(task: InputTask, bench: Bench) -> InputResult:
+    work = await bench.job.in_thread(_Work, task.query, bench)
+    query, access = work.query, bench.step.source
+    assert isinstance(query, DeclarativeQuery), "Only these have inputs."
+    (source,) = (s for s in work.report.sources if s.name == query.inputs[task.place].dataset)
+    if isinstance(source, SqlSource):
+        statement = Statement(source.sql, work.values.parameters)
+    else:
+        statement = Statement(Code(task.view_sql, f"view {source.name}"), {})
+    order = [SortKey(key.column, key.descending) for key in task.order]
+    earlier = [work.input(query, p) for p in range(task.place)] if task.follows_its_join else None
+    async with bench.session() as session:
+        live = LiveInput(query, task.place, statement, order, session, access.url, access.time_zone)
+        reader = InputReader(live, work.values, work.workspace, bench.job.in_thread)
+        rows = await reader.read(earlier, bench.blobs, bench.writer())
+    bench.job.row_count = rows.manifest.row_count
+    return InputResult(rows=rows.manifest, is_grouped=rows.is_grouped)
+
+
+class _Work:
+    """Everything here blocks."""
+
+    def __init__(self, task: QueryTask, bench: Bench) -> None:
+        self._task = task
+        self._bench = bench
+        job, settings = bench.job, bench.settings
+        self.report = parse_report(Package.from_zip(task.package, settings))
+        (self.query,) = (each for each in self.report.queries if each.name == task.name)
+        given = {name: value.values for name, value in task.parameters.items()}
+        parameters = bind_parameters(self.report.parameters, given, settings)
+        self.values = RunValues(parameters, from_timestamp(task.reference_time))
+        self.workspace = Workspace(job.scratch, task.time_zone or "UTC", settings, job.checkpoint)
+
+    def input(self, query: DeclarativeQuery, place: int) -> StoredDataset:
+        task, name = self._task, query.inputs[place].dataset
+        rows = task.inputs[place].rows if place in task.inputs else task.datasets[name]
+        return StoredDataset(self._bench.blobs, rows)
+
+    def run(self) -> QueryResult:
+        query, task = self.query, self._task
+        if isinstance(query, Query):
+            blobs = self._bench.blobs
+            datasets = {name: StoredDataset(blobs, rows) for name, rows in task.datasets.items()}
+            batches = run_sql(query, datasets, self.values.parameters, self.workspace)
+            return QueryResult(datasets={query.name: self._store(batches)})
+        inputs = [self.input(query, place) for place in range(len(query.inputs))]
+        is_grouped = any(each.is_grouped for each in task.inputs.values())
+        given = PartialGroups(inputs[0]) if is_grouped else inputs
+        with open_query(query, given, self.values, self.workspace) as answer:
+            made = {query.name: self._store(answer.batches())}
+            for rollup in rollups_of(self.report):
+                if rollup.query == query.name:
+                    made[rollup.dataset] = self._store(answer.rollup(rollup))
+        if answer.warnings:
+            new = self._store(pa.record_batch({"warning": [each]}) for each in answer.warnings)
+            earlier = [task.datasets[WARNINGS]] if WARNINGS in task.datasets else []
+            made[WARNINGS] = concatenate([*earlier, new])
+        return QueryResult(datasets=made)
+
+    def _store(self, batches: Generator[pa.RecordBatch, None, None]) -> Manifest:
+        writer = self._bench.writer()
+        with closing(batches):
+            for batch in batches:
+                writer.write(batch)
+        return writer.finish()

@@ -58,6 +58,7 @@ def _create_runs() -> None:
         sa.Column("snapshot_id", sa.Text),
         sa.Column("access", sa.LargeBinary),
         sa.Column("failure", sa.LargeBinary),
+        sa.Column("warnings", sa.JSON),
         sa.Column("create_time", _INSTANT, nullable=False),
         sa.Column("start_time", _INSTANT),
         sa.Column("capture_time", _INSTANT),

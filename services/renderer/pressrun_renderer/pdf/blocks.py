@@ -13,6 +13,7 @@ from pressrun_renderer.pdf.painter import upright_size
 from pressrun_renderer.pdf.prose import add_details, add_heading, add_text, notice
 from pressrun_renderer.pdf.scope import Scope
 from pressrun_renderer.pdf.table.block import add_table
+from pressrun_renderer.pdf.table.pivot import add_pivot
 from pressrun_renderer.pdf.theme import MM
 from pressrun_renderer.pdf.tiles import add_tiles
 from pressrun_renderer.pdf.wrapping import SLACK, does_not_fit, indent
@@ -46,6 +47,8 @@ def _add_block(flow: Flow, block: model.Block, scope: Scope, document: Document)
             add_table(flow, block, scope, document)
         case model.Chart():
             add_chart(flow, block, scope, document)
+        case model.Pivot():
+            add_pivot(flow, block, scope, document)
         case model.Image():
             _add_image(flow, block)
         case model.Row():

@@ -8,9 +8,10 @@ from pydantic import PositiveInt, field_validator
 from pydantic_settings import NoDecode
 
 from pressrun.definition.layout.images import ImageSettings
+from pressrun_renderer.render.pivot_settings import PivotSettings
 
 
-class PdfSettings(ImageSettings):
+class PdfSettings(ImageSettings, PivotSettings):
     """What a PDF may hold."""
 
     max_pdf_pages: PositiveInt = 100

@@ -1,12 +1,12 @@
 """Writes a PDF output: lays out every page, then draws them, now that their number is known."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from pressrun.definition.layout.images import check_images
-from pressrun.definition.layout.model import Band, Layout
+from pressrun.definition.layout.model import Band, Layout, Span, Text, TextStyle
 from pressrun.definition.layout.places import at_line
 from pressrun.definition.model import Value
 from pressrun.tables.dataset import Dataset
@@ -42,6 +42,7 @@ def write_pdf(
     zone: ZoneInfo,
     limits: PdfSettings,
     checkpoint: Callable[[], None],
+    warnings: Sequence[str] = (),
 ) -> PdfSummary:
     """`checkpoint` is called for each page, and raises to stop. A failure writes no file."""
     check_images(layout.walk(), limits)
@@ -65,7 +66,9 @@ def write_pdf(
     with at_line(layout.line):
         if flow.height < _SMALLEST_BODY:
             raise does_not_fit("The header and footer leave no room on the page. Shorten them.")
-        add_blocks(flow, layout.blocks, scope, document)
+        # A warning holds names of datasets and numbers, and so no placeholder.
+        notes = [Text(line=layout.line, spans=(Span(w),), style=TextStyle.NOTE) for w in warnings]
+        add_blocks(flow, [*notes, *layout.blocks], scope, document)
         flow.release()
 
     pages = len(flow.pages)

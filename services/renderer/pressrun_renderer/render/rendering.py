@@ -2,25 +2,29 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from pressrun.api.renderer.v1 import run_pb2 as pb
 from pressrun.api.renderer.v1.work_pb2 import RenderResult, RenderWork
-from pressrun.definition.model import Csv, Output, Report, Storage, Value, Xlsx
+from pressrun.definition.model import Csv, Output, Report, Sheet, Storage, Value, Xlsx
 from pressrun.definition.package import Package
 from pressrun.definition.parameters import bind_parameters
 from pressrun.definition.parser import parse_report
+from pressrun.definition.query.model import EXTRA_MARK
 from pressrun.runtime.blobs.interface import Blobs
 from pressrun.runtime.clock import from_timestamp
 from pressrun.runtime.errors import PressrunError
 from pressrun.scripting.stages import RunContext, ScriptResult, apply_scripts
 from pressrun.tables.csv import write_csv
+from pressrun.tables.dataset import Dataset, MemoryDataset
 from pressrun.tables.parquet import StoredDataset
 from pressrun_renderer.pdf.scope import Scope
 from pressrun_renderer.pdf.writer import write_pdf
 from pressrun_renderer.render.filenames import filenames
+from pressrun_renderer.render.pivots import pivot_table
+from pressrun_renderer.render.rollups import check_rollups_hold, warnings_in
 from pressrun_renderer.render.settings import RenderSettings
 from pressrun_renderer.render.sizes import LimitedFile, SizeLimit
 from pressrun_renderer.render.summary import summarize
@@ -41,10 +45,14 @@ class Rendering:
     def render(self) -> RenderResult:
         report = parse_report(Package.from_zip(self.work.package, self.settings))
         zone = ZoneInfo(self.work.order.time_zone)
-        scripted = self._apply_scripts(report, zone)
-        scope = Scope(scripted.datasets, scripted.parameters, zone)
+        captured = {n: StoredDataset(self.blobs, rows) for n, rows in self.work.datasets.items()}
+        own = {name: rows for name, rows in captured.items() if EXTRA_MARK not in name}
+        scripted = self._apply_scripts(report, own, zone)
+        check_rollups_hold(report, own, scripted.datasets, self.checkpoint)
+        extra = {name: rows for name, rows in captured.items() if name not in own}
+        scope = Scope({**scripted.datasets, **extra}, scripted.parameters, zone)
         names = filenames(report.outputs, scope.value, scope.zone)
-        result = RenderResult()
+        result = RenderResult(warnings=warnings_in(extra))
         for position, (output, filename) in enumerate(zip(report.outputs, names, strict=True)):
             try:
                 made = self._write(report, output, scope, scripted.parameters, position)
@@ -56,20 +64,35 @@ class Rendering:
             result.watched.CopyFrom(summarize(scope.dataset(watched), self.checkpoint))
         return result
 
-    def _apply_scripts(self, report: Report, zone: ZoneInfo) -> ScriptResult:
+    def _apply_scripts(
+        self, report: Report, datasets: Mapping[str, Dataset], zone: ZoneInfo
+    ) -> ScriptResult:
         order = self.work.order
         given = {name: value.values for name, value in order.parameters.items()}
         due_time = from_timestamp(order.due_time) if order.HasField("due_time") else None
         return apply_scripts(
             report.transforms,
             report.prepare,
-            {name: StoredDataset(self.blobs, rows) for name, rows in self.work.datasets.items()},
+            datasets,
             parameters=bind_parameters(report.parameters, given, self.settings),
             context=RunContext(self.work.run_id, order.principal, zone, due_time),
             scratch=self.scratch / "scripts",
             limits=self.settings,
             checkpoint=self.checkpoint,
         )
+
+    def _workbook(self, content: Xlsx, scope: Scope) -> tuple[Xlsx, dict[str, Dataset]]:
+        """The workbook with each pivot as a plain sheet, and the datasets of its sheets."""
+        sheets, datasets = [], dict[str, Dataset]()
+        for sheet in content.sheets:
+            if sheet.pivot:
+                wide = pivot_table(sheet.pivot, scope.datasets, scope.zone, self.settings)
+                sheets.append(Sheet(sheet.name, EXTRA_MARK + sheet.name, wide.columns))
+                datasets[sheets[-1].dataset] = MemoryDataset(wide.rows.combine_chunks())
+            else:
+                sheets.append(sheet)
+                datasets[sheet.dataset] = scope.dataset(sheet.dataset)
+        return replace(content, sheets=tuple(sheets)), datasets
 
     def _write(
         self,
@@ -93,8 +116,7 @@ class Rendering:
         elif isinstance(content, Xlsx):
             with LimitedFile(path, limit) as sink:
                 rows = write_xlsx(
-                    content,
-                    {sheet.dataset: scope.dataset(sheet.dataset) for sheet in content.sheets},
+                    *self._workbook(content, scope),
                     sink,
                     title=report.title,
                     zone=scope.zone,
@@ -111,6 +133,7 @@ class Rendering:
                 zone=scope.zone,
                 limits=self.settings,
                 checkpoint=self.checkpoint,
+                warnings=warnings_in(scope.datasets),
             )
             rows, pages = drawn.rows, drawn.pages
         limit.check(path.stat().st_size)

@@ -5,6 +5,7 @@ from sqlalchemy import Connection
 
 from pressrun.api.renderer.v1 import internal_pb2 as pb
 from pressrun.api.renderer.v1.work_pb2 import RunOrder
+from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.errors import NotFound
 from pressrun.runtime.permissions import Permission, require
 from pressrun.runtime.state.database import Database
@@ -29,6 +30,12 @@ class RendererInternalService:
                 package=package_of(tx, run),
                 parameters=run.run_order.parameters,
                 time_zone=run.run_order.time_zone,
+                reference_time=(
+                    run.run_order.due_time
+                    if run.run_order.HasField("due_time")
+                    else to_timestamp(run.create_time)
+                ),
+                watched_dataset=run.run_order.watched_dataset,
             )
 
         return await self._database.read(read)

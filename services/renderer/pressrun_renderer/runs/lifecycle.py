@@ -65,6 +65,8 @@ class Lifecycle:
         after_commit(tx, lambda: RUN_SECONDS.observe((now - run.start_time).total_seconds()))
         days = run.run_order.output_retention_days
         expiry = now + timedelta(days=days) if days else None
+        if result.warnings:
+            self._change(tx, run, warnings=list(result.warnings))
         finished = events.RunFinished(watched=result.watched)
         self._end(tx, run, Run.STATE_SUCCEEDED, finished, now, expiry)
 

@@ -95,6 +95,7 @@ def _show_run(settings: Settings, run: Row[Any], made: Sequence[pb.Output]) -> p
         due_time=order.due_time if order.HasField("due_time") else None,
         attempt=run.attempt,
         failure=run.failure,
+        warnings=run.warnings,
         outputs=made,
         create_time=to_timestamp(run.create_time),
         start_time=to_timestamp(run.start_time),

@@ -432,7 +432,7 @@ Global___KeySpan: _TypeAlias = KeySpan  # noqa: Y015
 
 @_typing.final
 class QueryTask(_message.Message):
-    """Runs one of a report's queries. Gives a Manifest."""
+    """Runs one of a report's queries. Gives a QueryResult."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -478,11 +478,34 @@ class QueryTask(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class InputsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        @_builtins.property
+        def value(self) -> Global___InputResult: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: Global___InputResult | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     PACKAGE_FIELD_NUMBER: _builtins.int
     PARAMETERS_FIELD_NUMBER: _builtins.int
     TIME_ZONE_FIELD_NUMBER: _builtins.int
     DATASETS_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    REFERENCE_TIME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     package: _builtins.bytes
     """The report's zip, as Package.to_zip writes it."""
@@ -491,6 +514,12 @@ class QueryTask(_message.Message):
     def parameters(self) -> _containers.MessageMap[_builtins.str, _common_pb2.ParameterValue]: ...
     @_builtins.property
     def datasets(self) -> _containers.MessageMap[_builtins.str, _manifest_pb2.Manifest]: ...
+    @_builtins.property
+    def inputs(self) -> _containers.MessageMap[_builtins.int, Global___InputResult]:
+        """The inputs that were read for this query alone, by their place in it."""
+
+    @_builtins.property
+    def reference_time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
@@ -499,14 +528,121 @@ class QueryTask(_message.Message):
         parameters: _abc.Mapping[_builtins.str, _common_pb2.ParameterValue] | None = ...,
         time_zone: _builtins.str = ...,
         datasets: _abc.Mapping[_builtins.str, _manifest_pb2.Manifest] | None = ...,
+        inputs: _abc.Mapping[_builtins.int, Global___InputResult] | None = ...,
+        reference_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["reference_time", b"reference_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["datasets", b"datasets", "name", b"name", "package", b"package", "parameters", b"parameters", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["datasets", b"datasets", "inputs", b"inputs", "name", b"name", "package", b"package", "parameters", b"parameters", "reference_time", b"reference_time", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___QueryTask: _TypeAlias = QueryTask  # noqa: Y015
+
+@_typing.final
+class QueryResult(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class DatasetsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _manifest_pb2.Manifest: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _manifest_pb2.Manifest | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    DATASETS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def datasets(self) -> _containers.MessageMap[_builtins.str, _manifest_pb2.Manifest]:
+        """The query's own and its rollups and, if it adds any, all the warnings so far."""
+
+    def __init__(
+        self,
+        *,
+        datasets: _abc.Mapping[_builtins.str, _manifest_pb2.Manifest] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["datasets", b"datasets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QueryResult: _TypeAlias = QueryResult  # noqa: Y015
+
+@_typing.final
+class InputTask(_message.Message):
+    """Reads what a declarative query needs of one source. Gives an InputResult."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUERY_FIELD_NUMBER: _builtins.int
+    PLACE_FIELD_NUMBER: _builtins.int
+    VIEW_SQL_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
+    FOLLOWS_ITS_JOIN_FIELD_NUMBER: _builtins.int
+    place: _builtins.int
+    """Among the query's inputs, from 0."""
+    view_sql: _builtins.str
+    """Set if the source is a live view."""
+    follows_its_join: _builtins.bool
+    """The inputs before it are in `query`."""
+    @_builtins.property
+    def query(self) -> Global___QueryTask: ...
+    @_builtins.property
+    def order(self) -> _containers.RepeatedCompositeFieldContainer[Global___SortTask.Key]: ...
+    def __init__(
+        self,
+        *,
+        query: Global___QueryTask | None = ...,
+        place: _builtins.int = ...,
+        view_sql: _builtins.str = ...,
+        order: _abc.Iterable[Global___SortTask.Key] | None = ...,
+        follows_its_join: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["follows_its_join", b"follows_its_join", "order", b"order", "place", b"place", "query", b"query", "view_sql", b"view_sql"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InputTask: _TypeAlias = InputTask  # noqa: Y015
+
+@_typing.final
+class InputResult(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    IS_GROUPED_FIELD_NUMBER: _builtins.int
+    is_grouped: _builtins.bool
+    """The source filtered and grouped them."""
+    @_builtins.property
+    def rows(self) -> _manifest_pb2.Manifest: ...
+    def __init__(
+        self,
+        *,
+        rows: _manifest_pb2.Manifest | None = ...,
+        is_grouped: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_grouped", b"is_grouped", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InputResult: _TypeAlias = InputResult  # noqa: Y015
 
 @_typing.final
 class FileTask(_message.Message):

@@ -23,11 +23,12 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from pressrun.api.common.v1 import common_pb2 as pressrun_dot_api_dot_common_dot_v1_dot_common__pb2
 from pressrun.api.common.v1 import options_pb2 as pressrun_dot_api_dot_common_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'pressrun/api/renderer/v1/internal.proto\x12\x18pressrun.api.renderer.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a#pressrun/api/common/v1/common.proto\x1a$pressrun/api/common/v1/options.proto\")\n\x17GetRunDefinitionRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\xdb\x01\n\rRunDefinition\x12\x0f\n\x07package\x18\x01 \x01(\x0c\x12K\n\nparameters\x18\x02 \x03(\x0b\x32\x37.pressrun.api.renderer.v1.RunDefinition.ParametersEntry\x12\x11\n\ttime_zone\x18\x03 \x01(\t\x1aY\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x35\n\x05value\x18\x02 \x01(\x0b\x32&.pressrun.api.common.v1.ParameterValue:\x02\x38\x01\"\x95\x01\n\x12\x43heckAccessRequest\x12\x0e\n\x06report\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12.\n\x06runner\x18\x03 \x01(\x0b\x32\x1e.pressrun.api.common.v1.Caller\x12.\n\x06reader\x18\x04 \x01(\x0b\x32\x1e.pressrun.api.common.v1.Caller2\xe4\x01\n\x17RendererInternalService\x12n\n\x10GetRunDefinition\x12\x31.pressrun.api.renderer.v1.GetRunDefinitionRequest\x1a\'.pressrun.api.renderer.v1.RunDefinition\x12S\n\x0b\x43heckAccess\x12,.pressrun.api.renderer.v1.CheckAccessRequest\x1a\x16.google.protobuf.Empty\x1a\x04\xc0\xf3\x18\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'pressrun/api/renderer/v1/internal.proto\x12\x18pressrun.api.renderer.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a#pressrun/api/common/v1/common.proto\x1a$pressrun/api/common/v1/options.proto\")\n\x17GetRunDefinitionRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\xa8\x02\n\rRunDefinition\x12\x0f\n\x07package\x18\x01 \x01(\x0c\x12K\n\nparameters\x18\x02 \x03(\x0b\x32\x37.pressrun.api.renderer.v1.RunDefinition.ParametersEntry\x12\x11\n\ttime_zone\x18\x03 \x01(\t\x12\x32\n\x0ereference_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0fwatched_dataset\x18\x05 \x01(\t\x1aY\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x35\n\x05value\x18\x02 \x01(\x0b\x32&.pressrun.api.common.v1.ParameterValue:\x02\x38\x01\"\x95\x01\n\x12\x43heckAccessRequest\x12\x0e\n\x06report\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12.\n\x06runner\x18\x03 \x01(\x0b\x32\x1e.pressrun.api.common.v1.Caller\x12.\n\x06reader\x18\x04 \x01(\x0b\x32\x1e.pressrun.api.common.v1.Caller2\xe4\x01\n\x17RendererInternalService\x12n\n\x10GetRunDefinition\x12\x31.pressrun.api.renderer.v1.GetRunDefinitionRequest\x1a\'.pressrun.api.renderer.v1.RunDefinition\x12S\n\x0b\x43heckAccess\x12,.pressrun.api.renderer.v1.CheckAccessRequest\x1a\x16.google.protobuf.Empty\x1a\x04\xc0\xf3\x18\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,14 +39,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RUNDEFINITION_PARAMETERSENTRY']._serialized_options = b'8\001'
   _globals['_RENDERERINTERNALSERVICE']._loaded_options = None
   _globals['_RENDERERINTERNALSERVICE']._serialized_options = b'\300\363\030\001'
-  _globals['_GETRUNDEFINITIONREQUEST']._serialized_start=173
-  _globals['_GETRUNDEFINITIONREQUEST']._serialized_end=214
-  _globals['_RUNDEFINITION']._serialized_start=217
-  _globals['_RUNDEFINITION']._serialized_end=436
-  _globals['_RUNDEFINITION_PARAMETERSENTRY']._serialized_start=347
-  _globals['_RUNDEFINITION_PARAMETERSENTRY']._serialized_end=436
-  _globals['_CHECKACCESSREQUEST']._serialized_start=439
-  _globals['_CHECKACCESSREQUEST']._serialized_end=588
-  _globals['_RENDERERINTERNALSERVICE']._serialized_start=591
-  _globals['_RENDERERINTERNALSERVICE']._serialized_end=819
+  _globals['_GETRUNDEFINITIONREQUEST']._serialized_start=206
+  _globals['_GETRUNDEFINITIONREQUEST']._serialized_end=247
+  _globals['_RUNDEFINITION']._serialized_start=250
+  _globals['_RUNDEFINITION']._serialized_end=546
+  _globals['_RUNDEFINITION_PARAMETERSENTRY']._serialized_start=457
+  _globals['_RUNDEFINITION_PARAMETERSENTRY']._serialized_end=546
+  _globals['_CHECKACCESSREQUEST']._serialized_start=549
+  _globals['_CHECKACCESSREQUEST']._serialized_end=698
+  _globals['_RENDERERINTERNALSERVICE']._serialized_start=701
+  _globals['_RENDERERINTERNALSERVICE']._serialized_end=929
 # @@protoc_insertion_point(module_scope)

@@ -121,6 +121,7 @@ class Run(_message.Message):
     SNAPSHOT_EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     OUTPUT_EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     LINK_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: Global___Run.State.ValueType
     report: _builtins.str
@@ -176,6 +177,10 @@ class Run(_message.Message):
     def output_expire_time(self) -> _timestamp_pb2.Timestamp:
         """When its outputs go. Unset: never."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Set if it succeeded, but a query with keepFirst left rows out."""
+
     def __init__(
         self,
         *,
@@ -203,10 +208,11 @@ class Run(_message.Message):
         snapshot_expire_time: _timestamp_pb2.Timestamp | None = ...,
         output_expire_time: _timestamp_pb2.Timestamp | None = ...,
         link: _builtins.str = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["capture_time", b"capture_time", "create_time", b"create_time", "due_time", b"due_time", "end_time", b"end_time", "failure", b"failure", "output_expire_time", b"output_expire_time", "snapshot_expire_time", b"snapshot_expire_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "batch_id", b"batch_id", "capture_time", b"capture_time", "create_time", b"create_time", "due_time", b"due_time", "end_time", b"end_time", "failure", b"failure", "id", b"id", "labels", b"labels", "link", b"link", "output_expire_time", b"output_expire_time", "outputs", b"outputs", "parameters", b"parameters", "preview", b"preview", "principal", b"principal", "report", b"report", "request_key", b"request_key", "schedule", b"schedule", "snapshot_expire_time", b"snapshot_expire_time", "start_time", b"start_time", "state", b"state", "time_zone", b"time_zone", "title", b"title", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "batch_id", b"batch_id", "capture_time", b"capture_time", "create_time", b"create_time", "due_time", b"due_time", "end_time", b"end_time", "failure", b"failure", "id", b"id", "labels", b"labels", "link", b"link", "output_expire_time", b"output_expire_time", "outputs", b"outputs", "parameters", b"parameters", "preview", b"preview", "principal", b"principal", "report", b"report", "request_key", b"request_key", "schedule", b"schedule", "snapshot_expire_time", b"snapshot_expire_time", "start_time", b"start_time", "state", b"state", "time_zone", b"time_zone", "title", b"title", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -38,6 +38,8 @@ class SourceShape:
     """Whether its SQL ends in an ORDER BY, which is then all that orders its rows."""
     order: tuple[str, ...] = ()
     """The columns of the order that the source declares."""
+    follows_its_join: bool = True
+    """Whether it is read after the inputs that it is joined to."""
 
 
 @dataclass(frozen=True)
@@ -252,6 +254,8 @@ class _Planner:
         reason = "its condition equates no column of this dataset with an earlier one"
         if self._query.joins[self._place - 1].kind not in (JoinKind.INNER, JoinKind.LEFT):
             reason = "a right or full join keeps rows without a match"
+        elif not self._shape.follows_its_join:
+            reason = "its connection is read before the datasets that it is joined to"
         elif self._query.bounds.keep_first:
             reason = "keepFirst counts rows before the join"
         else:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, takewhile
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -40,14 +40,15 @@ InThread = Callable[..., Awaitable[Any]]
 
 @dataclass(frozen=True)
 class LiveInput:
-    """The source of `query.inputs[place]`, and an open session on it in the run's zone."""
+    """The source of `query.inputs[place]`, and an open session on it."""
 
     query: DeclarativeQuery
     place: int
     statement: Statement
     order: Sequence[SortKey]
     session: Session
-    url: str
+    url: str = field(repr=False)
+    session_zone: str
 
 
 @dataclass(frozen=True)
@@ -79,11 +80,11 @@ class InputReader:
         self._in_thread = in_thread
         self._zone = ZoneInfo(workspace.time_zone)
 
-    async def plan(self) -> Plan:
+    async def plan(self, *, follows_its_join: bool = True) -> Plan:
         """First from the declared columns, and again after any look that they need."""
         statement = self._source.statement
         prepared = await self._session.prepare(statement.sql, statement.parameters)
-        shape = self._shape(prepared)
+        shape = replace(self._shape(prepared), follows_its_join=follows_its_join)
         request, findings = self._request(shape), dict[str, str]()
         while shape.dialect and (
             new := [c for c in request.tested_columns if c.name not in findings]
@@ -100,11 +101,21 @@ class InputReader:
             request = self._request(shape)
         return Plan(request, shape, prepared)
 
+    def statement_of(self, plan: Plan) -> str:
+        """What is sent, less any join keys and declared order, for people."""
+        statement, request = self._source.statement, plan.request
+        if plan.shape.dialect and request.columns:
+            writer = StatementWriter(plan.shape.dialect, statement)
+            return writer.select(request, plan.prepared.schema).sql.text
+        if request.columns:
+            return self._session.only_columns(plan.prepared, request.columns).sql
+        return statement.sql.text
+
     async def read(
         self, earlier: Sequence[Dataset] | None, blobs: Blobs, writer: ManifestWriter
     ) -> InputRows:
         """`earlier` are the inputs before this one, if read. Leave the session afterwards."""
-        plan = await self.plan()
+        plan = await self.plan(follows_its_join=earlier is not None)
         request, keys = plan.request, None
         if request.join_key and earlier:
             keys = await self._in_thread(self._join_keys, request.join_key, earlier)
@@ -137,8 +148,9 @@ class InputReader:
                 shape, obstacle="only PostgreSQL, MySQL and SQLite take more than columns"
             )
         has_instants = any(kind_of(column) is Kind.INSTANT for column in prepared.schema)
-        if kind is Mysql and has_instants and not never_changes(self._zone):
-            return replace(shape, obstacle=f"the database does not know the zone {self._zone}")
+        is_steady = never_changes(self._zone) and self._source.session_zone == self._zone.key
+        if kind is Mysql and has_instants and not is_steady:
+            return replace(shape, obstacle=f"the database would not take times in {self._zone}")
         return replace(shape, dialect=kind())
 
     def _request(self, shape: SourceShape) -> Request:

@@ -64,6 +64,8 @@ class ChartData:
 
 
 def chart_data(chart: Chart, scope: Scope, document: Document) -> ChartData:
+    if chart.rollups:
+        chart = replace(chart, dataset=chart.rollups[0].dataset)
     _check_size(scope.dataset(chart.dataset).row_count * len(chart.y), document)
     rows = scope.load(chart.dataset, [chart.x, *chart.y, *filter(None, [chart.series])])
     x, field = rows.column(chart.x), rows.schema.field(chart.x)

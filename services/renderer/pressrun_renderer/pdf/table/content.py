@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from pressrun.definition.layout.model import Align, Table, TableColumn
+from pressrun.definition.layout.model import Align, Table, TableColumn, Total
 from pressrun.definition.layout.places import at_line
 from pressrun.runtime.errors import PressrunError
 from pressrun.tables.columns import Kind, is_numeric, kind_of
@@ -17,6 +17,7 @@ from pressrun_renderer.pdf.scope import Scope
 from pressrun_renderer.pdf.scripts import BLANK, drawable
 from pressrun_renderer.pdf.table.totals import totals
 from pressrun_renderer.pdf.theme import MM
+from pressrun_renderer.render.pivots import keys_of
 
 
 class Role(Enum):
@@ -74,7 +75,8 @@ def table_content(table: Table, scope: Scope) -> Content:
     for spec in specs:
         with at_line(spec.line):
             scope.field(table.dataset, spec.field)
-    data = scope.load(table.dataset, [*(spec.field for spec in specs), *table.group_by])
+    totalled_by = [name for rollup in table.rollups for name in rollup.groups]
+    data = scope.load(table.dataset, [*(s.field for s in specs), *table.group_by, *totalled_by])
     columns = [_column(spec, data, scope) for spec in specs]
     if not len(data):
         return Content(columns, [])
@@ -86,7 +88,9 @@ def table_content(table: Table, scope: Scope) -> Content:
     whole = _grouped("", -1, range(len(data)), keys)
     groups = [group.members for group in whole.walk()]
     figures = [
-        _figures(spec, column, data, groups, scope)
+        _from_rollups(spec, table, data, whole, scope)
+        if spec.total is Total.AUTO
+        else _figures(spec, column, data, groups, scope)
         for spec, column in zip(specs, columns, strict=True)
     ]
     feet = iter(zip(*figures, strict=True))
@@ -118,6 +122,19 @@ def _figures(
         if spec.total:
             return totals(spec, data, column.cells, groups, scope.zone)
         return [scope.text(spec.total_text)] + [""] * (len(groups) - 1)
+
+
+def _from_rollups(
+    spec: TableColumn, table: Table, data: pa.Table, whole: _Group, scope: Scope
+) -> list[str]:
+    """A measure's figure for each group, as it was computed from the rows behind the cells."""
+    levels = []
+    for rollup in table.rollups:
+        rows = scope.load(rollup.dataset, [*rollup.groups, spec.field])
+        texts = shown(rows[spec.field], rows.schema.field(spec.field), spec.format, scope.zone)
+        by_key = dict(zip(keys_of(rows, rollup.groups, scope.zone), texts, strict=True))
+        levels.append([by_key[key] for key in keys_of(data, rollup.groups, scope.zone)])
+    return [levels[group.level + 1][group.members[0]] for group in whole.walk()]
 
 
 def _column(column: TableColumn, data: pa.Table, scope: Scope) -> Column:

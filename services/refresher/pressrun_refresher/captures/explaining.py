@@ -1,0 +1,115 @@
+"""`QueryService`: what a capture would ask of each source."""
+
+import asyncio
+from pathlib import Path
+
+from pressrun.api.catalog.v1.internal_pb2 import ResolveReportRequest
+from pressrun.api.catalog.v1.internal_pb2_grpc import CatalogInternalServiceStub
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.refresher.v1 import query_pb2 as pb
+from pressrun.definition.checks import check_report
+from pressrun.definition.model import Code, FileSource, Report, SqlSource
+from pressrun.definition.package import Package
+from pressrun.definition.parameters import bind_parameters
+from pressrun.definition.problems import located
+from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
+from pressrun.runtime.permissions import Permission, require
+from pressrun.runtime.service import Runtime
+from pressrun_refresher.captures.narrowing import Use, turns, why_whole
+from pressrun_refresher.files.stores import require_database
+from pressrun_refresher.pipeline.logins import Logins
+from pressrun_refresher.pipeline.reading import Wanted
+from pressrun_refresher.queries.conditions import RunValues
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.sources.connect import Sources
+from pressrun_refresher.sources.interface import Access
+from pressrun_refresher.views import rules, store
+
+
+class QueryService:
+    def __init__(
+        self, runtime: Runtime[RefresherSettings], logins: Logins, sources: Sources
+    ) -> None:
+        self._runtime = runtime
+        self._logins = logins
+        self._sources = sources
+        self._catalog = CatalogInternalServiceStub(runtime.peers.channel)
+
+    async def explain_report(
+        self, request: pb.ExplainReportRequest, caller: Caller
+    ) -> pb.ExplainReportResponse:
+        report, settings = await self._report(request, caller), self._runtime.settings
+        given = {name: value.values for name, value in request.parameters.items()}
+        run = RunValues(bind_parameters(report.parameters, given, settings), self._runtime.clock())
+        zone = report.time_zone or "UTC"
+        reads: list[pb.SourceRead] = []
+        connections: dict[str, str] = {}
+        narrowed: dict[str, Wanted] = {}
+        for source in report.sources:
+            reason = why_whole(report, source, pushdown=settings.query_pushdown)
+            if isinstance(source, SqlSource):
+                connections[source.name] = source.connection
+                wanted = Wanted(source.sql, zone, parameters=run.parameters, order=source.order)
+            elif not isinstance(source, FileSource):
+                view = await self._runtime.database.read(store.get_readable, caller, source.view)
+                if rules.is_live(view.definition):
+                    connections[source.name] = view.definition.connection
+                    wanted = rules.query_of(view.definition)
+                else:
+                    reason = "it is a view's stored result"
+            if reason is None:
+                narrowed[source.name] = wanted
+            else:
+                note = f"Read whole, because {reason}."
+                reads.append(pb.SourceRead(source=source.name, notes=[note]))
+        for turn in turns(report, connections, narrowed):
+            url = (await self._logins.login(caller, turn.connection)).resolved.url
+            for use in turn.uses:
+                with located(f"Source {use.source}"):
+                    reads.append(await self._explain(use, narrowed[use.source], url, run, zone))
+        reads.sort(key=lambda read: report.dataset_names.index(read.source))
+        return pb.ExplainReportResponse(reads=reads)
+
+    async def _report(self, request: pb.ExplainReportRequest, caller: Caller) -> Report:
+        if bool(request.report) == bool(request.package):
+            raise InvalidArgument("BAD_REQUEST", "Give either report or package.")
+        data = request.package
+        if data:
+            require(caller, Permission.REPORT_WRITE)
+        else:
+            asked = ResolveReportRequest(
+                account_id=caller.account_id, report=request.report, version=request.version
+            )
+            data = (await self._catalog.ResolveReport(asked)).package
+        settings = self._runtime.settings
+        return await asyncio.to_thread(lambda: check_report(Package.from_zip(data, settings)))
+
+    async def _explain(
+        self, use: Use, wanted: Wanted, url: str, run: RunValues, zone: str
+    ) -> pb.SourceRead:
+        # These bring DuckDB, which the service otherwise does without.
+        from pressrun_refresher.queries.engine import Workspace
+        from pressrun_refresher.queries.pushdown.reading import InputReader, LiveInput
+        from pressrun_refresher.queries.pushdown.statements import Statement
+
+        require_database(url)
+        is_own = isinstance(wanted.sql, Code)
+        code = (
+            wanted.sql if isinstance(wanted.sql, Code) else Code(wanted.sql, f"view {use.source}")
+        )
+        statement, access = Statement(code, wanted.parameters), Access(url, wanted.time_zone)
+        try:
+            async with self._sources.session(access) as session:
+                live = LiveInput(
+                    use.query, use.place, statement, wanted.order, session, url, access.time_zone
+                )
+                # Planning writes no files.
+                reader = InputReader(live, run, Workspace(Path(), zone, self._runtime.settings))
+                plan = await reader.plan(follows_its_join=use.follows_its_join)
+                sql = reader.statement_of(plan) if is_own else ""
+        except Unavailable as error:
+            # Left as it is, clients would take it for an outage of Pressrun's, and try again.
+            raise FailedPrecondition(error.reason, error.message) from None
+        return pb.SourceRead(
+            source=use.source, query=use.query.name, notes=plan.request.notes, sql=sql
+        )

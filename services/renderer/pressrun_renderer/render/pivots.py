@@ -1,0 +1,93 @@
+"""A pivot's rollups as one wide table, whose last row and last columns are its totals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from pressrun.definition.layout.model import Pivot
+from pressrun.definition.model import Column
+from pressrun.runtime.errors import LimitExceeded
+from pressrun.runtime.settings import variable
+from pressrun.tables.dataset import Dataset
+from pressrun.tables.formats import format_column
+from pressrun.tables.text import column_text
+from pressrun_renderer.pdf.scripts import BLANK
+from pressrun_renderer.render.pivot_settings import PivotSettings
+
+Key = tuple[str | None, ...]
+
+
+@dataclass(frozen=True)
+class PivotTable:
+    rows: pa.Table
+    columns: tuple[Column, ...]
+
+
+def pivot_table(
+    pivot: Pivot, datasets: Mapping[str, Dataset], zone: ZoneInfo, settings: PivotSettings
+) -> PivotTable:
+    """Rows follow the query's order, and columns rise."""
+    rollups = [datasets[rollup.dataset] for rollup in pivot.rollups]
+    size = (rollups[1].row_count + 1) * (rollups[2].row_count + 1) * len(pivot.values)
+    if size > settings.max_pivot_cells:
+        raise LimitExceeded(
+            "PIVOT_TOO_LARGE",
+            f"The pivot of {pivot.dataset} would have {size:,} cells, and the limit is "
+            f"{settings.max_pivot_cells:,}. Use fewer groups, or raise "
+            f"{variable('max_pivot_cells')}.",
+        )
+    cells, by_row, by_column, whole = map(_loaded, rollups)
+    by_column = by_column.sort_by([(name, "ascending") for name in pivot.columns])
+    places = {k: n for n, k in enumerate(keys_of(cells, [*pivot.rows, *pivot.columns], zone))}
+    row_keys = keys_of(by_row, pivot.rows, zone)
+
+    columns: list[tuple[str, pa.ChunkedArray | pa.Array]] = []
+    for depth, name in enumerate(pivot.rows):
+        labels = [*(key[depth] or BLANK for key in row_keys), None if depth else pivot.total_label]
+        columns.append((name, pa.array(labels, pa.string())))
+    headings = _headings(pivot, by_column, zone)
+    for index, key in enumerate(keys_of(by_column, pivot.columns, zone)):
+        found = pa.array([places.get(row + key) for row in row_keys], pa.int64())
+        for name in pivot.values:
+            values = _then(cells[name].take(found), by_column[name].slice(index, 1))
+            columns.append((_label(pivot, headings[index], name), values))
+    for name in pivot.values:
+        # In a section without rows, there is no grand total.
+        total = whole[name] if len(whole) else pa.chunked_array([pa.nulls(1, whole[name].type)])
+        columns.append((_label(pivot, pivot.total_label, name), _then(by_row[name], total)))
+    return PivotTable(
+        pa.table({f"c{n}": values for n, (_, values) in enumerate(columns)}),
+        tuple(
+            Column(f"c{n}", label, pivot.format if n >= len(pivot.rows) else None)
+            for n, (label, _) in enumerate(columns)
+        ),
+    )
+
+
+def _loaded(dataset: Dataset) -> pa.Table:
+    return pa.Table.from_batches(list(dataset.batches()), dataset.schema).combine_chunks()
+
+
+def keys_of(rows: pa.Table, names: Sequence[str], zone: ZoneInfo) -> list[Key]:
+    """Each row's values in these columns, as text."""
+    texts = [column_text(rows[name], rows.schema.field(name), zone).to_pylist() for name in names]
+    return list(zip(*texts, strict=True)) if names else [()] * len(rows)
+
+
+def _headings(pivot: Pivot, rows: pa.Table, zone: ZoneInfo) -> list[str]:
+    parts = [
+        format_column(rows[n], rows.schema.field(n), None if depth else pivot.column_format, zone)
+        for depth, n in enumerate(pivot.columns)
+    ]
+    texts = zip(*(part.to_pylist() for part in parts), strict=True)
+    return [" · ".join(text or BLANK for text in heading) for heading in texts]
+
+
+def _label(pivot: Pivot, heading: str, measure: str) -> str:
+    return f"{heading} · {measure}" if len(pivot.values) > 1 else heading
+
+
+def _then(values: pa.ChunkedArray, total: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pa.chunked_array([*values.chunks, *total.chunks], values.type)
