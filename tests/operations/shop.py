@@ -2,6 +2,10 @@
 
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
+
+from pressrun.runtime.clock import utc_now
+from pressrun_cli.demo.receiver import webhook_receiver
 
 _REPORT = """
 <report name="sales">
@@ -61,6 +65,16 @@ def write_shop(folder, receiver, due):
     schedules = "".join(_SCHEDULE.format(name=name, due=due) for name in SCHEDULES)
     (project / "resources.yaml").write_text(_RESOURCES.format(receiver=receiver) + schedules)
     return project
+
+
+def fill(pressrun):
+    """Apply the project and run its report. Returns the run's id."""
+    with webhook_receiver() as receiver:
+        project = write_shop(pressrun.folder, receiver, utc_now() + timedelta(days=1))
+    pressrun.command("apply", project)
+    client = pressrun.client()
+    client.view("orders").refresh()
+    return client.start("sales").wait(timeout=120).id
 
 
 def outputs_of(run):

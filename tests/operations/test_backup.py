@@ -6,13 +6,10 @@ import os
 import re
 import shutil
 import subprocess
-from datetime import timedelta
 from pathlib import Path
 
 from pressrun.client import Client
-from pressrun.runtime.clock import utc_now
-from pressrun_cli.demo.receiver import webhook_receiver
-from tests.operations.shop import ROWS, SETTINGS, outputs_of, write_shop
+from tests.operations.shop import ROWS, SETTINGS, fill, outputs_of
 from tests.support.deployment import Deployment, embedded
 from tests.support.servers import Nats
 from tests.support.stack import running_stack
@@ -24,15 +21,6 @@ def follow(heading, block, folder, **environment):
     section = MANUAL.read_text().partition(f"\n### {heading}\n")[2]
     commands = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)[block]
     subprocess.run(["sh", "-ec", commands], cwd=folder, env=os.environ | environment, check=True)
-
-
-def fill(pressrun):
-    with webhook_receiver() as receiver:
-        project = write_shop(pressrun.folder, receiver, utc_now() + timedelta(days=1))
-    pressrun.command("apply", project)
-    client = pressrun.client()
-    client.view("orders").refresh()
-    return client.start("sales").wait(timeout=120).id
 
 
 def check(client, old_run, *unfinished):

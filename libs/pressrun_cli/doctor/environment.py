@@ -33,15 +33,15 @@ def variables() -> str:
     for module in _WITH_SETTINGS:
         importlib.import_module(module)
     known: set[str] = set()
-    problems = {}
+    problems: set[str] = set()
     for group in _below(SettingsGroup):
         known.update(map(variable, group.model_fields))
         try:
             group.load()
         except InvalidArgument as error:
-            problems[error.message] = None
+            problems.add(error.message)
     if problems:
-        raise InvalidArgument("BAD_SETTING", " ".join(problems))
+        raise InvalidArgument("BAD_SETTING", " ".join(sorted(problems)))
     given = {name.upper() for name in os.environ if name.upper().startswith("PRESSRUN_")}
     if unknown := sorted(name for name in given - known if not _SERVICE_LINK.search(name)):
         raise Advice(" ".join(_not_a_setting(name, known) for name in unknown))

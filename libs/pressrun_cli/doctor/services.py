@@ -28,7 +28,7 @@ async def health(service: str) -> str:
     async with open_channel(grpc.aio, address) as channel:
         try:
             # The header tells a front door whose health is meant.
-            reply = await health_pb2_grpc.HealthStub(channel).Check(
+            reply = await health_pb2_grpc.HealthStub(channel).Check(  # type: ignore[attr-defined]
                 health_pb2.HealthCheckRequest(service=own),
                 timeout=_SECONDS,
                 metadata=(("pressrun-service", service),),

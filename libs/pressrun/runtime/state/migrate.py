@@ -44,7 +44,7 @@ def is_current(tx: Connection, service: str, migrations: Path) -> bool:
         context = MigrationContext.configure(tx, opts={"version_table": version_table})
         revision = context.get_current_revision()
         try:
-            scripts.get_revisions(revision)
+            scripts.get_revisions(revision or "base")
         except CommandError as error:
             raise _too_new(service, error) from error
         if revision != scripts.get_current_head():
