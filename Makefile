@@ -4,6 +4,9 @@ PYTHON ?= python3
 VENV ?= .venv
 ARGS ?=
 
+# The tests start many processes, and without bytecode each would compile every import anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := $(VENV)/bin
 UV := $(shell uv --version >/dev/null 2>&1 && echo uv)
 
@@ -17,7 +20,7 @@ INSTALL := $(BIN)/python -m ensurepip >/dev/null && \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 endif
 
-.PHONY: help demo cluster test check stubs bench lock
+.PHONY: help demo cluster test check stubs docs bench lock
 
 help:
 	@echo "make demo    Run a scheduled report from end to end, into out/demo"
@@ -25,6 +28,7 @@ help:
 	@echo "make test    Run the tests (ARGS go to pytest)"
 	@echo "make check   Check style, types, layers, protos and stubs"
 	@echo "make stubs   Generate the gRPC stubs and the API reference from protos/"
+	@echo "make docs    Generate the settings reference"
 	@echo "make bench   Run the benchmarks (ARGS go to them)"
 	@echo "make lock    Update requirements.lock (needs uv; ARGS=--upgrade for newer versions)"
 
@@ -48,10 +52,14 @@ check: $(VENV)/.installed-dev
 	sh scripts/check_api_compatibility.sh $(BIN)/buf
 	$(BIN)/python scripts/generate_stubs.py --check
 	$(BIN)/python scripts/generate_api_reference.py --check
+	$(BIN)/python scripts/generate_settings_reference.py --check
 
 stubs: $(VENV)/.installed-dev
 	$(BIN)/python scripts/generate_stubs.py $(ARGS)
 	$(BIN)/python scripts/generate_api_reference.py
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/python scripts/generate_settings_reference.py
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
