@@ -277,6 +277,7 @@ def test_a_script_error_fails_the_step_and_says_where(steps, stages, expected):
 @pytest.mark.parametrize(
     ("stages", "limits"),
     [
+        ({"map": 'emit(1, ("x"):rep(2e7))', "reduce": "x()"}, {"shuffle_sort_bytes": 2**24}),
         ({"map": "local t = {}; for i = 1, 1e9 do t[i] = i end"}, {"script_memory_bytes": 2**23}),
         ({"map": 'string.find(("a"):rep(40), ("a*"):rep(40) .. "b")'}, {"script_seconds": 0.5}),
         ({"summarize": 'return ("x"):rep(200)'}, {"max_summary_bytes": 100}),

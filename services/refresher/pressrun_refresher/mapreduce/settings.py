@@ -13,6 +13,8 @@ class MapReduceSettings(ScriptSettings, QuerySettings):
     """How many `reduce` tasks a refresh has at most. The order of its rows depends on it."""
     shuffle_batch_bytes: PositiveInt = 16 * 2**20
     """The emitted pairs that a `map` task holds in memory before it writes them to files."""
+    shuffle_sort_bytes: int = Field(default=96 * 2**20, ge=16 * 2**20)
+    """The memory in which a `reduce` task sorts its pairs. Beyond it, they spill to disk."""
     yield_after_seconds: PositiveFloat = 30
     """How long a `map` or `reduce` task runs before it lets others go first, unless its view sets
     `yield_after`."""

@@ -5,6 +5,7 @@ A pair is three texts of `lua/literals.lua`: what makes keys equal, the key, and
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 from zlib import crc32
 
@@ -13,6 +14,8 @@ import pyarrow.compute as pc
 
 from pressrun.api.common.v1.manifest_pb2 import Manifest, ParquetFile
 from pressrun.runtime.blobs.interface import Blobs
+from pressrun.runtime.errors import LimitExceeded
+from pressrun.runtime.settings import variable
 from pressrun.scripting.cells import unpack_strings
 from pressrun.scripting.sandbox import Message
 from pressrun.tables.manifest import new_manifest
@@ -43,8 +46,11 @@ def write_partitions(emitted: Iterable[Message], count: int, site: Site) -> list
 def sort_partition(pairs: Manifest, site: Site) -> Manifest:
     """By key, and within a key as they came."""
     writer = site.writer()
-    workspace = Workspace(site.scratch, settings=site.settings, checkpoint=site.checkpoint)
-    with Engine(workspace) as engine:
+    limits = site.settings.model_copy(
+        update={"query_memory_bytes": site.settings.shuffle_sort_bytes}
+    )
+    workspace = Workspace(site.scratch, settings=limits, checkpoint=site.checkpoint)
+    with _naming_our_limit(), Engine(workspace) as engine:
         staged = stage(engine, "pairs", StoredDataset(site.blobs, pairs))
         numbered = f"select *, row_number() over () as arrival from ({staged.sql})"
         for batch in engine.batches(f"select c0, c1, c2 from ({numbered}) order by c0, arrival"):
@@ -105,6 +111,20 @@ class SortedPairs:
             yield keys[:-1], ends
             open_key, open_identity = keys[-1:], identities[-1].as_py()
         yield open_key, pa.array([self._starts[-1]])
+
+
+@contextmanager
+def _naming_our_limit() -> Iterator[None]:
+    try:
+        yield
+    except LimitExceeded as error:
+        if error.reason != "QUERY_MEMORY_LIMIT":
+            raise
+        raise LimitExceeded(
+            "SHUFFLE_MEMORY_LIMIT",
+            "The emitted values are too large to be sorted by key. Emit only what `reduce` needs, "
+            f"or raise {variable('shuffle_sort_bytes')}.",
+        ) from None
 
 
 def _portion_rows(texts: pa.BinaryArray) -> int:
