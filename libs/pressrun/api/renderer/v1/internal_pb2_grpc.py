@@ -46,6 +46,11 @@ class RendererInternalServiceStub:
                 request_serializer=pressrun_dot_api_dot_renderer_dot_v1_dot_internal__pb2.CheckAccessRequest.SerializeToString,
                 response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
                 _registered_method=True)
+        self.GetReadableSnapshot = channel.unary_unary(
+                '/pressrun.api.renderer.v1.RendererInternalService/GetReadableSnapshot',
+                request_serializer=pressrun_dot_api_dot_renderer_dot_v1_dot_internal__pb2.GetReadableSnapshotRequest.SerializeToString,
+                response_deserializer=pressrun_dot_api_dot_renderer_dot_v1_dot_internal__pb2.ReadableSnapshot.FromString,
+                _registered_method=True)
 
 
 class RendererInternalServiceServicer:
@@ -67,6 +72,13 @@ class RendererInternalServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetReadableSnapshot(self, request, context):
+        """The run's snapshot, if `reader` could download all its outputs now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RendererInternalServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -79,6 +91,11 @@ def add_RendererInternalServiceServicer_to_server(servicer, server):
                     servicer.CheckAccess,
                     request_deserializer=pressrun_dot_api_dot_renderer_dot_v1_dot_internal__pb2.CheckAccessRequest.FromString,
                     response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'GetReadableSnapshot': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReadableSnapshot,
+                    request_deserializer=pressrun_dot_api_dot_renderer_dot_v1_dot_internal__pb2.GetReadableSnapshotRequest.FromString,
+                    response_serializer=pressrun_dot_api_dot_renderer_dot_v1_dot_internal__pb2.ReadableSnapshot.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -136,6 +153,33 @@ class RendererInternalService:
             '/pressrun.api.renderer.v1.RendererInternalService/CheckAccess',
             pressrun_dot_api_dot_renderer_dot_v1_dot_internal__pb2.CheckAccessRequest.SerializeToString,
             google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetReadableSnapshot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pressrun.api.renderer.v1.RendererInternalService/GetReadableSnapshot',
+            pressrun_dot_api_dot_renderer_dot_v1_dot_internal__pb2.GetReadableSnapshotRequest.SerializeToString,
+            pressrun_dot_api_dot_renderer_dot_v1_dot_internal__pb2.ReadableSnapshot.FromString,
             options,
             channel_credentials,
             insecure,

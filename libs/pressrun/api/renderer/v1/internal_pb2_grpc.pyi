@@ -40,6 +40,8 @@ class RendererInternalServiceStub:
     """PERMISSION_DENIED unless `runner` could run the version now (report, data, files), and
     `reader`, if set, could read what that run made.
     """
+    GetReadableSnapshot: _grpc.UnaryUnaryMultiCallable[_internal_pb2.GetReadableSnapshotRequest, _internal_pb2.ReadableSnapshot]
+    """The run's snapshot, if `reader` could download all its outputs now."""
 
 @_typing.type_check_only
 class RendererInternalServiceAsyncStub(RendererInternalServiceStub):
@@ -52,6 +54,8 @@ class RendererInternalServiceAsyncStub(RendererInternalServiceStub):
     """PERMISSION_DENIED unless `runner` could run the version now (report, data, files), and
     `reader`, if set, could read what that run made.
     """
+    GetReadableSnapshot: _aio.UnaryUnaryMultiCallable[_internal_pb2.GetReadableSnapshotRequest, _internal_pb2.ReadableSnapshot]  # type: ignore[assignment]
+    """The run's snapshot, if `reader` could download all its outputs now."""
 
 class RendererInternalServiceServicer(metaclass=_abc_1.ABCMeta):
     """What the other services ask the renderer."""
@@ -73,5 +77,13 @@ class RendererInternalServiceServicer(metaclass=_abc_1.ABCMeta):
         """PERMISSION_DENIED unless `runner` could run the version now (report, data, files), and
         `reader`, if set, could read what that run made.
         """
+
+    @_abc_1.abstractmethod
+    def GetReadableSnapshot(
+        self,
+        request: _internal_pb2.GetReadableSnapshotRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_internal_pb2.ReadableSnapshot, _abc.Awaitable[_internal_pb2.ReadableSnapshot]]:
+        """The run's snapshot, if `reader` could download all its outputs now."""
 
 def add_RendererInternalServiceServicer_to_server(servicer: RendererInternalServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
