@@ -1,7 +1,11 @@
 """What publishing refuses in queries, and which rollups it asks for."""
 
+from pathlib import Path
+
 import pytest
 
+from pressrun.definition.checks import check_report
+from pressrun.definition.package import Package
 from pressrun.definition.query.rollups import rollups_of
 from pressrun.runtime.errors import InvalidArgument
 
@@ -87,3 +91,9 @@ def test_rollups_are_only_those_that_cells_cannot_give(desk, blocks, groups):
 def test_totals_that_would_be_wrong_are_refused(desk, blocks, head, words):
     with pytest.raises(InvalidArgument, match=words):
         desk.report(GROUPED, head=head, outputs=f'<pdf name="p">{blocks}</pdf>')
+
+
+def test_the_manuals_example_is_sound():
+    manual = Path(__file__).parents[2].joinpath("docs/queries.md").read_text("utf-8")
+    example = manual.split("```xml")[1].partition("```")[0].strip()
+    assert len(rollups_of(check_report(Package({"report.xml": example.encode()})))) == 4
