@@ -22,6 +22,7 @@ _WITH_SETTINGS = (
     "pressrun.runtime.blobs.settings",
     "pressrun.runtime.bus.settings",
     *(f"pressrun_{service}.service" for service in SERVICES),
+    "pressrun_console.settings",
     "pressrun_refresher.worker",
     "pressrun_renderer.worker",
 )
