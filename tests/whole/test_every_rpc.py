@@ -136,6 +136,8 @@ async def test_each_call_refuses_a_token_with_every_permission_but_its_own(stack
     assert open_to_all == {
         *("CreateToken", "ListTokens", "RevokeToken", "SignOut"),
         *("GetIdentity", "GetRole", "ListRoles"),
+        # These need view:read for a view and report:read for a run, and check that themselves.
+        *("ListRows", "ListColumnValues"),
     }
 
 

@@ -11,7 +11,7 @@ from pressrun.runtime.ids import new_id
 from pressrun.runtime.loops import Loop
 from pressrun.runtime.service import Runtime
 from pressrun_refresher.settings import RefresherSettings
-from pressrun_refresher.tables import file_names, occurrences, pipelines, sweeps
+from pressrun_refresher.tables import file_names, occurrences, paged_results, pipelines, sweeps
 
 _BATCH = 50
 
@@ -106,5 +106,5 @@ def _swept(tx: Connection, sweep_id: str, folder: str, now: datetime) -> None:
 
 
 def _forget_expired(tx: Connection, now: datetime) -> None:
-    for table in (pipelines, occurrences):
+    for table in (pipelines, occurrences, paged_results):
         tx.execute(delete(table).where(table.c.expire_time <= now))

@@ -5,11 +5,21 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from pressrun.api.events.v1.events_pb2 import CaptureRequested, RefreshDue, SnapshotReleased
-from pressrun.api.refresher.v1 import internal_pb2, query_pb2, refresh_pb2, source_pb2, view_pb2
+from pressrun.api.refresher.v1 import (
+    internal_pb2,
+    query_pb2,
+    refresh_pb2,
+    rows_pb2,
+    source_pb2,
+    view_pb2,
+)
 from pressrun.api.tasks.v1 import tasks_pb2
 from pressrun.runtime.service import Runtime, Service, ServiceDefinition
 from pressrun.runtime.tasks.desk import TaskDesk
-from pressrun_refresher.browsing import SourceService
+from pressrun_refresher.browsing.connections import SourceService
+from pressrun_refresher.browsing.rpc import RowService
+from pressrun_refresher.browsing.subjects import Subjects
+from pressrun_refresher.browsing.threads import open_threads
 from pressrun_refresher.captures.capturing import Capturing
 from pressrun_refresher.captures.explaining import QueryService
 from pressrun_refresher.captures.snapshots import CaptureFailures, Snapshots
@@ -65,11 +75,14 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
     async with AsyncExitStack() as stack:
         stack.push_async_callback(sources.close)
         stack.push_async_callback(runner.close)
+        threads = stack.enter_context(open_threads(runtime.settings))
+        rows = RowService(runtime, Subjects(runtime, reader, snapshots), threads)
         yield Service(
             rpcs={
                 view_pb2.DESCRIPTOR.services_by_name["ViewService"]: views,
                 refresh_pb2.DESCRIPTOR.services_by_name["RefreshService"]: refreshes,
                 source_pb2.DESCRIPTOR.services_by_name["SourceService"]: browsing,
+                rows_pb2.DESCRIPTOR.services_by_name["RowService"]: rows,
                 query_pb2.DESCRIPTOR.services_by_name["QueryService"]: explaining,
                 internal_pb2.DESCRIPTOR.services_by_name["RefresherInternalService"]: snapshots,
                 tasks_pb2.DESCRIPTOR.services_by_name["RefresherTaskService"]: desk,

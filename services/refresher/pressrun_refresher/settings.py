@@ -4,6 +4,7 @@ from pydantic import NonNegativeFloat, PositiveInt, field_validator
 
 from pressrun.definition.limits import PackageLimits, ParameterLimits
 from pressrun.runtime.settings import Settings
+from pressrun_refresher.browsing.settings import BrowseSettings
 from pressrun_refresher.durations import parse_duration
 from pressrun_refresher.files.settings import FileSettings
 from pressrun_refresher.mapreduce.settings import MapReduceSettings
@@ -34,7 +35,7 @@ class PipelineSettings(
     """Keys that are compared at once. A range with more makes `detect_deletes` read in full."""
 
 
-class RefresherSettings(PipelineSettings):
+class RefresherSettings(PipelineSettings, BrowseSettings):
     """Views, refreshes and captures."""
 
     view_intervals: str = "15m,1h,6h,1d"

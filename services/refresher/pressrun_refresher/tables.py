@@ -14,6 +14,7 @@ from sqlalchemy import (
 )
 
 from pressrun.api.common.v1.common_pb2 import Failure
+from pressrun.api.common.v1.manifest_pb2 import Manifest
 from pressrun.api.refresher.v1.internal_pb2 import Snapshot
 from pressrun.api.refresher.v1.map_reduce_pb2 import MapReduceOutcome
 from pressrun.api.refresher.v1.refresh_pb2 import Refresh, RefreshPlan
@@ -141,6 +142,15 @@ occurrence_waits = Table(
     metadata,
     Column("pipeline_id", Text, primary_key=True),
     Column("occurrence_id", Text, primary_key=True),
+)
+
+# A view's stored result that someone is paging through, and may outlast a refresh.
+paged_results = Table(
+    "paged_results",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("manifest", Proto(Manifest), nullable=False),
+    Column("expire_time", Instant, nullable=False),
 )
 
 # Which view or snapshot names which file.

@@ -108,6 +108,12 @@ def upgrade() -> None:
         sa.Column("occurrence_id", sa.Text, primary_key=True),
     )
     op.create_table(
+        "paged_results",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("manifest", sa.LargeBinary, nullable=False),
+        sa.Column("expire_time", _INSTANT, nullable=False),
+    )
+    op.create_table(
         "file_names",
         sa.Column("holder_id", sa.Text, primary_key=True),
         sa.Column("key", sa.Text, primary_key=True),

@@ -34,7 +34,7 @@ from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.tables import pipelines
 from pressrun_refresher.views import rules, store
 
-_MESSAGE_BYTES = 3 * 2**20
+MESSAGE_BYTES = 3 * 2**20
 """Within the 4 MiB that gRPC clients accept by default."""
 _OVERTAKEN = ("VIEW_IS_LIVE", "WATERMARK_CHANGED")
 
@@ -145,7 +145,7 @@ def _replies(rows: StoredDataset) -> Iterator[ReadViewResponse]:
 
 
 def _pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    if batch.num_rows > 1 and batch.nbytes > _MESSAGE_BYTES:
+    if batch.num_rows > 1 and batch.nbytes > MESSAGE_BYTES:
         yield from _pieces(batch.slice(0, batch.num_rows // 2))
         yield from _pieces(batch.slice(batch.num_rows // 2))
     else:

@@ -107,7 +107,7 @@ def to_message(tx: Connection, view: Row[Any]) -> View:
     message.MergeFrom(view.definition)
     if view.result is not None:
         message.row_count = view.result.manifest.row_count
-        message.columns.extend(map(_column, schema_of(view.result.manifest)))
+        message.columns.extend(map(to_column, schema_of(view.result.manifest)))
         duration = view.last_refresh_time - view.last_refresh_start_time
         message.last_refresh_duration.FromTimedelta(duration)
     return message
@@ -125,7 +125,7 @@ def _state(view: Row[Any], refreshing: bool) -> View.State.ValueType:
     return View.STATE_NEW if view.result is None else View.STATE_READY
 
 
-def _column(field: pa.Field) -> ViewColumn:
+def to_column(field: pa.Field) -> ViewColumn:
     kind = kind_of(field)
     size = f"({field.type.precision},{field.type.scale})" if kind is ColumnKind.DECIMAL else ""
     return ViewColumn(name=field.name, type=kind.value + size)

@@ -6,12 +6,13 @@ from sqlalchemy import Connection
 from pressrun.api.renderer.v1 import internal_pb2 as pb
 from pressrun.api.renderer.v1.work_pb2 import RunOrder
 from pressrun.runtime.clock import to_timestamp
-from pressrun.runtime.errors import NotFound
+from pressrun.runtime.errors import FailedPrecondition, NotFound
 from pressrun.runtime.permissions import Permission, require
 from pressrun.runtime.state.database import Database
 from pressrun_renderer.runs import store
 from pressrun_renderer.runs.access import Access
 from pressrun_renderer.runs.definitions import Definitions, package_of
+from pressrun_renderer.runs.lifecycle import snapshot_expired, state_name
 from pressrun_renderer.runs.orders import file_folders
 
 
@@ -54,3 +55,20 @@ class RendererInternalService:
             await self._access.check_data(request.reader, used)
             await self._access.check_folders(request.reader, order.folders)
         return Empty()
+
+    async def get_readable_snapshot(
+        self, request: pb.GetReadableSnapshotRequest
+    ) -> pb.ReadableSnapshot:
+        reader = request.reader
+        require(reader, Permission.REPORT_READ)
+        run = await self._database.read(store.get, reader.account_id, request.run_id)
+        if run.capture_time is None:
+            raise FailedPrecondition(
+                "NOT_CAPTURED",
+                f"Run {run.id} is in the state {state_name(run.state)}, and has captured no data.",
+            )
+        await self._access.check_data(reader, run.access)
+        await self._access.check_folders(reader, run.run_order.folders)
+        if run.snapshot_id is None:
+            raise snapshot_expired(run)
+        return pb.ReadableSnapshot(snapshot_id=run.snapshot_id, time_zone=run.run_order.time_zone)

@@ -42,6 +42,14 @@ def state_name(state: Run.State.ValueType) -> str:
     return Run.State.Name(state).removeprefix("STATE_").lower()
 
 
+def snapshot_expired(run: Row[Any]) -> FailedPrecondition:
+    return FailedPrecondition(
+        "SNAPSHOT_EXPIRED",
+        f"The data that run {run.id} captured has expired (snapshotRetentionDays). "
+        "Start a new run.",
+    )
+
+
 class Lifecycle:
     def __init__(self, runtime: Runtime[RendererSettings]) -> None:
         self._runtime = runtime
@@ -90,11 +98,7 @@ class Lifecycle:
                 "Only a failed or cancelled run can be retried.",
             )
         if run.capture_time is not None and run.snapshot_id is None:
-            raise FailedPrecondition(
-                "SNAPSHOT_EXPIRED",
-                f"The data that run {run.id} captured has expired (snapshotRetentionDays). "
-                "Start a new run.",
-            )
+            raise snapshot_expired(run)
         cleared = dict.fromkeys(("failure", "start_time", "end_time", "review_time"))
         self._change(tx, run, state=Run.STATE_QUEUED, attempt=run.attempt + 1, **cleared)
         self._admit(tx, run.account_id, now)

@@ -1,0 +1,1 @@
+"""Looking at data without a run: the tables behind a connection, and stored rows."""
