@@ -25,6 +25,8 @@ from pressrun.runtime.telemetry.tracing import current_trace
 _PUBLISH = "publish"
 _BATCH = 200
 _MAX_DOUBLINGS = 3
+_INSERT = insert(outbox)
+_FORGET = delete(outbox).where(outbox.c.id == bindparam("message"))
 
 
 def inbox_queue(service: str) -> str:
@@ -68,12 +70,13 @@ class Outbox:
         # and a write. If it never happens, the row falls due like any other unconfirmed one.
         wait = timedelta(seconds=delay_seconds) or self._republish_after
         row = {"id": message_id, "queue": queue, "envelope": data, "publish_count": 0}
-        tx.execute(insert(outbox), {**row, "publish_time": self._clock() + wait})
+        tx.execute(_INSERT, {**row, "publish_time": self._clock() + wait})
         if not delay_seconds:
             after_commit(tx, lambda: self._hand_over(Outgoing(queue, data)))
 
     def forget(self, tx: Connection, ids: Iterable[str]) -> None:
-        tx.execute(delete(outbox).where(outbox.c.id.in_(list(ids))))
+        if rows := [{"message": message_id} for message_id in ids]:
+            tx.execute(_FORGET, rows)
 
     async def publish_new(self, now: datetime) -> int:
         messages, self._committed = self._committed, []

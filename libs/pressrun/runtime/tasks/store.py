@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from google.protobuf.message import Message
-from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, insert, select, update
 
 from pressrun.api.events.v1.envelope_pb2 import TaskReady
 from pressrun.api.tasks.v1.tasks_pb2 import Claim
@@ -16,6 +16,15 @@ from pressrun.runtime.messages import pack, unpack
 from pressrun.runtime.state import claims
 from pressrun.runtime.state.tables import tasks
 from pressrun.runtime.tasks.queues import task_queue
+
+# These run for every task, and building a statement costs more than running it.
+_INSERT = insert(tasks)
+_BY_ID = select(tasks).where(tasks.c.id == bindparam("task"))
+_REMOVE = (
+    delete(tasks)
+    .where(tasks.c.id == bindparam("task"), tasks.c.claim_token == bindparam("token"))
+    .returning(tasks)
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ class Tasks:
         """Queue a task. Its payload is stored in the clear, so it must hold no secret."""
         task_id = new_id()
         row = {"id": task_id, "owner": owner, "payload": pack(payload)}
-        tx.execute(insert(tasks), {**row, "attempt": 0, "lost_worker": False, "row_count": 0})
+        tx.execute(_INSERT, {**row, "attempt": 0, "lost_worker": False, "row_count": 0})
         self._issue(tx, task_id)
         return task_id
 
@@ -79,7 +88,7 @@ class Tasks:
         if not claims.claim_if(tx, tasks, task_id, free, now, self._lease_seconds, **started):
             raise _claim_lost()
         self._outbox.forget(tx, [task_id])
-        return _find(tx, tasks.c.id == task_id)[0]
+        return _task_or_lost(tx.execute(_BY_ID, {"task": task_id}).first())
 
     def renew(self, tx: Connection, claim: Claim, row_count: int, now: datetime) -> None:
         if not claims.renew_if_held(
@@ -88,7 +97,8 @@ class Tasks:
             raise _claim_lost()
 
     def remove(self, tx: Connection, claim: Claim) -> Task:
-        return _task_or_lost(tx.execute(delete(tasks).where(_held(claim)).returning(tasks)).first())
+        held = {"task": claim.task_id, "token": claim.token}
+        return _task_or_lost(tx.execute(_REMOVE, held).first())
 
     def requeue(self, tx: Connection, claim: Claim, delay_seconds: float, **values: object) -> None:
         freed = update(tasks).where(_held(claim)).values(**claims.UNCLAIMED, row_count=0, **values)
