@@ -17,6 +17,7 @@ from pressrun.api.refresher.v1.view_pb2_grpc import ViewServiceStub
 from pressrun.api.renderer.v1 import run_pb2
 from pressrun.api.renderer.v1.run_pb2_grpc import RunServiceStub
 from pressrun.client._views import AsyncView
+from pressrun.definition.parameters import parameter_texts
 from pressrun.tables.parquet import StoredDataset
 from pressrun_refresher.views import store
 from pressrun_renderer.runs import store as runs
@@ -112,7 +113,7 @@ class Shop:
         xml = f'<report name="r" {attributes}>{body}<csv name="a" dataset="a"/></report>'
         request = run_pb2.StartRunRequest(
             package=package(xml.replace("SHOP", self.connection)),
-            parameters={name: {"values": [text]} for name, text in parameters.items()},
+            parameters={name: {"values": parameter_texts(v)} for name, v in parameters.items()},
         )
         return await RunServiceStub((by or self.account).channel).StartRun(request)
 

@@ -21,7 +21,7 @@ async def test_sources_views_and_queries_become_datasets(pg):
         <source name="c" view="{live}"/>
         <query name="d">select sum(twice) as total from a join b using (id)</query>
         <query name="e">select total + n + :least as x from d, c</query>""",
-        least="3",
+        least=3,
     )
     found = await pg.datasets(run)
     assert tuples(found["a"]) == [(n, 10) for n in range(3, 11)]
@@ -94,6 +94,25 @@ async def test_parameters_leave_the_rest_of_the_sql_as_written(pg):
     ]
 
 
+async def test_empty_list_matches_no_row_and_its_negation_every_row(shop):
+    shop.numbered(3)
+    run = await shop.start(
+        """<parameter name="ids" type="INTEGER" list="true"/>
+        <source name="a" connection="SHOP">select * from t where id in :ids</source>
+        <source name="b" connection="SHOP">select * from t where id not in :ids</source>""",
+        ids=[],
+    )
+    found = await shop.datasets(run)
+    assert (found["a"].shape, found["b"].shape) == ((0, 2), (3, 2))
+
+
+async def test_sources_that_cannot_share_a_snapshot_within_the_limit_are_refused(pg):
+    await pg.account.connection(pg.connection, pg.db.url, max_sessions=1)
+    sources = (f'<source name="{name}" connection="SHOP">select 1</source>' for name in "ab")
+    ended = await pg.finished(await pg.start("".join(sources)))
+    assert "Raise its max_sessions" in ended.failure.message
+
+
 async def test_failure_names_the_source_or_the_query(lite):
     good = '<source name="a" connection="SHOP">select 1 as n</source>'
     bad_source = '<source name="b" connection="SHOP">select * from nowhere</source>'
@@ -122,10 +141,9 @@ async def test_run_needs_the_views_and_logins_of_its_principal(lite):
 
 
 async def test_cancelling_a_run_ends_its_statements(pg):
+    pg.numbered(1)
     with pg.gate():
-        run = await pg.start(
-            '<source name="a" connection="SHOP">select pass(n) from generate_series(1, 2) n</source>'
-        )
+        run = await pg.start('<source name="a" connection="SHOP">select pass(id) from t</source>')
         await pg.at_gate()
         await RunServiceStub(pg.account.channel).CancelRun(CancelRunRequest(id=run.id))
         assert await pg.at_gate(0) == []

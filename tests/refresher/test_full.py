@@ -4,10 +4,12 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
+from structlog.testing import capture_logs
 
 from pressrun.api.refresher.v1.refresh_pb2 import Refresh, RefreshPlan
 from pressrun.api.refresher.v1.view_pb2 import View
 from pressrun.tables.columns import Kind, kind_of
+from tests.support.stack import eventually
 
 SPLIT = {"key": ["id"], "chunk_without_snapshot": True}
 
@@ -26,6 +28,21 @@ async def test_plan_and_result_are_recorded(shop):
     assert [(c.name, c.type) for c in view.columns] == [("id", "integer"), ("amount", "integer")]
     assert view.last_refresh_time == refresh.end_time
     assert view.last_refresh_duration.ToTimedelta() == refresh.end_time - refresh.start_time
+
+
+async def test_each_step_logs_the_view_its_rows_and_its_time(lite):
+    lite.numbered(5)
+    name = await lite.view("select * from t", **SPLIT)
+    with capture_logs() as lines:
+
+        async def logged():
+            own = [line for line in lines if line.get("view") == name]
+            return len(own) == 3 and own
+
+        await lite.refresh(name)
+        steps = await eventually(logged)
+    assert [(s["step"], s["rows"]) for s in steps] == [("plan", 5), ("read", 5), ("publish", 5)]
+    assert all("seconds" in step for step in steps)
 
 
 async def test_source_without_snapshots_is_one_stream_cut_into_files(lite):

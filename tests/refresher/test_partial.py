@@ -1,6 +1,7 @@
 """A partial refresh merges what changed, and equals a full one."""
 
 import random
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -15,7 +16,7 @@ START = datetime(2020, 1, 1)
 
 @pytest.fixture(scope="module")
 def settings():
-    return {"max_merge_rows": 60, "max_merge_keys": 70}
+    return {"task_attempts": 2, "max_merge_rows": 60, "max_merge_keys": 70}
 
 
 def at(hours):
@@ -39,8 +40,8 @@ async def amounts(shop, name):
     return [row[:2] for row in await shop.rows(name)]
 
 
-async def set_watermark(shop, name, time):
-    request = view_pb2.SetWatermarkRequest(name=name, time=time)
+async def set_watermark(shop, name, text):
+    request = view_pb2.SetWatermarkRequest(name=name, time=text)
     return (await shop.views().SetWatermark(request)).time
 
 
@@ -154,6 +155,26 @@ async def test_repeated_key_is_an_error_that_shows_it(lite):
     assert (len(await lite.rows(name)), await lite.watermark(name)) == (9, watermark)
 
 
+@pytest.fixture
+def worker_in_tokyo():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "Asia/Tokyo")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.usefixtures("worker_in_tokyo")
+async def test_workers_own_zone_hides_no_change(shop):
+    fill(shop, 2)
+    name = await shop.view("select * from t", **PARTIAL, overlap="0s")
+    await shop.refresh(name)
+    shop.db.run(f"update t set amount = 0, changed = '{at(4.01)}' where id = 1")
+    assert (await merge(shop, name)).read_row_count == 2
+    assert await amounts(shop, name) == [(1, 0), (2, 10)]
+    assert await shop.watermark(name) == "2020-01-01T04:00:36"
+
+
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
 async def test_watermark_is_never_after_the_sources_clock_in_the_views_zone(pg, zone):
     now = f"now() at time zone '{zone}'"
@@ -237,6 +258,36 @@ async def test_changing_the_watermark_stops_a_refresh_under_way(pg):
         await set_watermark(pg, name, "2019-01-01")
     assert (await pg.ended(started.id)).state == Refresh.STATE_CANCELLED
     assert await pg.watermark(name) == "2019-01-01T00:00:00"
+
+
+async def test_source_that_keeps_dropping_the_read_leaves_rows_and_watermark(pg):
+    fill(pg, 3)
+    pg.db.run(
+        "create function checked(n int) returns int language plpgsql as $$ begin "
+        "if n = 0 then perform pg_terminate_backend(pg_backend_pid()); end if; return n; end $$"
+    )
+    name = await pg.view("select id, checked(amount), changed from t", **PARTIAL)
+    await pg.refresh(name)
+    pg.db.insert("t", [(4, 1, at(20)), (5, 0, at(21))])
+    assert (await pg.failure(name)).reason == "SOURCE_INTERRUPTED"
+    assert (len(await pg.rows(name)), await pg.watermark(name)) == (3, "2020-01-01T06:00:00")
+
+
+async def test_keys_of_other_types_merge_and_are_dropped(pg):
+    pg.db.run(
+        "create table t as select md5(n::text)::uuid as u, (n / 4.0)::numeric(6,2) as d, "
+        "timestamptz '2020-01-01Z' + n * interval '1 day' as z, int4send(n) as b, n, "
+        "timestamp '2020-01-01' + n * interval '1 day' as changed from generate_series(1, 9) n",
+        *(f"create unique index on t ({column})" for column in "udzb"),
+    )
+    options = [PARTIAL | {"key": [column], "detect_deletes": True} for column in "udzb"]
+    names = [await pg.view("select * from t", **each) for each in options]
+    for name in names:
+        await pg.refresh(name)
+    pg.db.run("delete from t where n = 2", "update t set n = 0, changed = '2021-01-01' where n = 6")
+    for name in names:
+        assert (await merge(pg, name)).read_row_count == 2
+        assert sorted((await pg.table(name))["n"].to_pylist()) == [0, 1, 3, 4, 5, 7, 8, 9]
 
 
 async def test_column_that_holds_no_times_is_refused_at_the_first_refresh(pg):
