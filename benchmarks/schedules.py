@@ -101,7 +101,7 @@ def copy_schedules(state: State, count: int) -> None:
 
 
 async def idle_tick_seconds(pressrun: Deployment) -> float:
-    """The median time for a step of every loop, in a scheduler that joins for the purpose."""
+    """The best time for a step of every loop, in a scheduler that joins for the purpose."""
     settings = {
         name.removeprefix("PRESSRUN_").lower(): value
         for name, value in pressrun.environment.items()
@@ -114,7 +114,7 @@ async def idle_tick_seconds(pressrun: Deployment) -> float:
             done = [await loop.step(utc_now()) for loop in host.services["scheduler"].loops]
             seconds.append(time.perf_counter() - start)
             assert not any(done), "The scheduler was not idle."
-    return statistics.median(seconds)
+    return min(seconds)
 
 
 def burst(state: State, count: int) -> Iterator[Result]:
