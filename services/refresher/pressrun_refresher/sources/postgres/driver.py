@@ -82,6 +82,7 @@ class PostgresDriver(RangeDriver):
         self._snapshot = snapshot
         self._open: Connection | None = None
         self._failed = False
+        self._described_at: float | None = None
 
     @property
     def _connection(self) -> Connection:
@@ -205,7 +206,9 @@ class PostgresDriver(RangeDriver):
 
     @contextmanager
     def _classifying(self, query: Query | None = None, positioned: bool = False) -> Iterator[None]:
-        started = time.monotonic()
+        # Describing a statement starts the server's timeout, which runs on into the next one.
+        started = self._described_at or time.monotonic()
+        self._described_at = started if positioned else None
         failed, self._failed = self._failed, True
         try:
             yield
