@@ -11,6 +11,7 @@ from pressrun.api.catalog.v1.report_pb2_grpc import ReportServiceStub
 from pressrun.api.catalog.v1.sign_in_pb2_grpc import SignInServiceStub
 from pressrun.api.delivery.v1.delivery_pb2_grpc import DeliveryServiceStub
 from pressrun.api.refresher.v1.refresh_pb2_grpc import RefreshServiceStub
+from pressrun.api.refresher.v1.rows_pb2_grpc import RowServiceStub
 from pressrun.api.refresher.v1.view_pb2_grpc import ViewServiceStub
 from pressrun.api.renderer.v1.run_pb2_grpc import RunServiceStub
 from pressrun.api.scheduler.v1.occurrence_pb2_grpc import OccurrenceServiceStub
@@ -42,6 +43,7 @@ class Api:
     reports = _stub(ReportServiceStub)
     runs = _stub(RunServiceStub)
     views = _stub(ViewServiceStub)
+    rows = _stub(RowServiceStub)
     refreshes = _stub(RefreshServiceStub)
     schedules = _stub(ScheduleServiceStub)
     occurrences = _stub(OccurrenceServiceStub)

@@ -48,6 +48,8 @@ class Site:
             named=wording.named,
             number=wording.number,
             many=wording.many,
+            with_code=wording.with_code,
+            every=wording.every,
             wall_time=wording.wall_time,
             from_now=wording.from_now,
             duration=wording.duration,

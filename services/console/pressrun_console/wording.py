@@ -1,14 +1,17 @@
 """The API's values in words. Each is a filter of the templates."""
 
+import re
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from google.protobuf.timestamp_pb2 import Timestamp
+from markupsafe import Markup, escape
 
 from pressrun.runtime.clock import from_timestamp
 
 _SPANS = ((365 * 86400, "year"), (86400, "day"), (3600, "hour"), (60, "minute"))
+_UNITS = {"s": "second", "m": "minute", "h": "hour", "d": "day", "w": "week"}
 
 
 def named(message: Any, field: str = "state") -> str:
@@ -25,6 +28,19 @@ def number(count: int) -> str:
 
 def many(count: int, noun: str) -> str:
     return f"{number(count)} {noun}" + ("" if count == 1 else "s")
+
+
+def with_code(message: str) -> Markup:
+    """Messages put commands between backticks."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(message))))
+
+
+def every(interval: str) -> str:
+    """`1h` is `every hour`, and `15m` is `every 15 minutes`."""
+    if not (written := re.fullmatch("([0-9]+)([smhdw])", interval)):
+        return f"every {interval}"
+    count, unit = int(written[1]), _UNITS[written[2]]
+    return f"every {unit if count == 1 else many(count, unit)}"
 
 
 def wall_time(timestamp: Timestamp, zone: str = "") -> str:

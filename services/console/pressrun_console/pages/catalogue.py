@@ -47,6 +47,7 @@ async def catalogue(visit: Visit) -> Response:
         listed("report:read", api.reports.ListReports, ListReportsRequest(show_archived=True)),
         listed("view:read", api.views.ListViews, ListViewsRequest()),
     )
+    reports.sort(key=lambda report: (report.title or report.name).casefold())
     found = [
         item
         for item in (*reports, *views)

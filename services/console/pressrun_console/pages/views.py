@@ -5,9 +5,12 @@ from collections import Counter
 from starlette.responses import Response
 
 from pressrun.api.refresher.v1 import refresh_pb2 as pb
+from pressrun.api.refresher.v1.rows_pb2 import ColumnValue, ListColumnValuesRequest, ListRowsRequest
 from pressrun.api.refresher.v1.view_pb2 import GetViewRequest, View
+from pressrun.runtime.errors import PressrunError
 from pressrun_console.routes import get, post
-from pressrun_console.visit import Visit
+from pressrun_console.row_query import OPERATORS, RowQuery
+from pressrun_console.visit import Visit, or_error
 from pressrun_console.wording import many
 
 _OUTCOMES = {
@@ -18,7 +21,28 @@ _OUTCOMES = {
 
 
 async def rows(visit: Visit) -> Response:
-    return await _page(visit, "view_rows.html", await _view(visit))
+    view, asked = await _view(visit), RowQuery.read(visit.query)
+    listed, choices = None, []
+    # Asking for rows that are not there would start a refresh.
+    if view.HasField("last_refresh_time"):
+        request = ListRowsRequest(
+            view=view.name,
+            filters=asked.filters,
+            sorts=asked.sorts,
+            page_size=visit.page_size,
+            page_token=visit.after,
+        )
+        listed = await or_error(visit.api.rows.ListRows(request))
+        choices = await _choices(visit, view, asked)
+    return await _page(
+        visit,
+        "view_rows.html",
+        view,
+        asked=asked,
+        listed=listed,
+        choices=choices,
+        operators=OPERATORS,
+    )
 
 
 async def history(visit: Visit) -> Response:
@@ -54,6 +78,16 @@ async def cancel_refresh(visit: Visit) -> Response:
 async def _view(visit: Visit) -> View:
     view: View = await visit.api.views.GetView(GetViewRequest(name=visit.path["name"]))
     return view
+
+
+async def _choices(visit: Visit, view: View, asked: RowQuery) -> list[ColumnValue]:
+    """Values to offer for a condition that has none yet. The page can do without them."""
+    if asked.unfinished is None:
+        return []
+    column = asked.unfinished.column
+    request = ListColumnValuesRequest(view=view.name, column=column, filters=asked.filters)
+    listed = await or_error(visit.api.rows.ListColumnValues(request))
+    return [] if isinstance(listed, PressrunError) else list(listed.values)
 
 
 async def _page(visit: Visit, template: str, view: View, **values: object) -> Response:
