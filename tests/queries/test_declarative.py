@@ -8,6 +8,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from pressrun.definition.query.model import Rollup
@@ -263,3 +264,14 @@ def test_mistakes_that_only_the_columns_reveal_give_their_line(desk, body, words
     with pytest.raises(PressrunError, match=r"^report\.xml, line 3: ") as refusal:
         desk.rows(f"{join()}\n{body}", o=ORDERS, c=CUSTOMERS)
     assert words in refusal.value.message
+
+
+def test_medians_and_distinct_counts_spill(desk):
+    size = 1_000_000
+    numbers = pa.arange(0, size)
+    table = {"n": numbers, "text": pc.ascii_lpad(numbers.cast(pa.string()), 30, "0")}
+    body = '<measure name="m">MEDIAN(n)</measure><measure name="d">COUNT(DISTINCT text)</measure>'
+    small = {"query_memory_bytes": 48 * 2**20}
+    assert desk.rows(FROM + body, settings=small, o=table) == [(D("499999.5"), size)]
+    with pytest.raises(LimitExceeded, match="PRESSRUN_QUERY_SPILL_BYTES"):
+        desk.rows(FROM + body, settings={**small, "query_spill_bytes": 1}, o=table)

@@ -85,7 +85,7 @@ def write_file(blobs: Blobs, key: str, table: pa.Table) -> ParquetFile:
     )
 
 
-def check_file(file: ParquetFile, data: bytes) -> None:
+def check_file(file: ParquetFile, data: bytes | memoryview) -> None:
     if len(data) != file.size_bytes or crc32(data) != file.checksum:
         raise DataLoss(
             "FILE_DAMAGED",

@@ -1,13 +1,16 @@
 """Datasets as Parquet files in an engine's folder, where DuckDB can scan them again and again."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from sqlglot import exp
 
+from pressrun.api.common.v1.manifest_pb2 import ParquetFile
 from pressrun.tables.columns import Kind, kind_of
 from pressrun.tables.dataset import Dataset
 from pressrun.tables.parquet import StoredDataset, check_file, read_file
@@ -15,6 +18,8 @@ from pressrun_refresher.queries.engine import MAX_DIGITS, Engine
 
 POSITION = "(file_index::bigint << 32) + file_row_number"
 """Over a `Staged.scan`, a number that rises in the order of the rows."""
+
+_FETCHES_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ def stage(engine: Engine, name: str, dataset: Dataset) -> Staged:
     folder.mkdir()
     schema = dataset.schema
     if isinstance(dataset, StoredDataset) and dataset.manifest.files:
-        paths = list(_fetch(engine, dataset, folder))
+        paths = _fetch(engine, dataset, folder)
     else:
         paths = [folder / "0.parquet"]
         with pq.ParquetWriter(paths[0], schema) as writer:
@@ -55,19 +60,24 @@ def stage(engine: Engine, name: str, dataset: Dataset) -> Staged:
     return Staged(scan, values, dataset.row_count)
 
 
-def _fetch(engine: Engine, dataset: StoredDataset, folder: Path) -> Iterator[Path]:
+def _fetch(engine: Engine, dataset: StoredDataset, folder: Path) -> list[Path]:
     schema = dataset.schema
-    for index, file in enumerate(dataset.manifest.files):
+
+    def fetch(index: int, file: ParquetFile) -> Path:
         engine.workspace.checkpoint()
         path = folder / f"{index}.parquet"
         dataset.blobs.download(file.key, path)
-        data = path.read_bytes()
-        check_file(file, data)
-        if not pq.read_schema(pa.BufferReader(data)).equals(schema):
+        with pa.memory_map(str(path)) as mapped:
+            check_file(file, memoryview(mapped.read_buffer()))
+            has_schema = pq.read_schema(mapped).equals(schema)
+        if not has_schema:
             # The download may be a link to the stored file, which must not change.
             path.unlink()
             pq.write_table(read_file(dataset.blobs, file, schema), path)
-        yield path
+        return path
+
+    with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
+        return list(pool.map(fetch, count(), dataset.manifest.files))
 
 
 def _as_decimal(engine: Engine, scan: str, column: str, title: str) -> str:
