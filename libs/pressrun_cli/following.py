@@ -31,14 +31,14 @@ def finish_run(started: "Run", out: Path, no_wait: bool, as_json: bool) -> None:
 
 
 def follow_run(run: "Run") -> "Run":
-    with _goes_on(f"Run {run.id}"), progress_bar(run.message.report) as show:
+    with goes_on(f"Run {run.id}"), progress_bar(run.message.report) as show:
         for latest in run.watch():
             show(f"{latest.message.report}: {latest.state.lower()}")
     return latest
 
 
 def follow_batch(batch: "Batch") -> "Batch":
-    with _goes_on(f"Batch {batch.id}"), progress_bar(batch.message.report) as show:
+    with goes_on(f"Batch {batch.id}"), progress_bar(batch.message.report) as show:
         for latest in batch.watch():
             size, left = latest.message.size, latest.message.unfinished_count
             show(f"{latest.message.report}: {counted(left, 'run')} to go", size - left, size)
@@ -46,7 +46,7 @@ def follow_batch(batch: "Batch") -> "Batch":
 
 
 def follow_refresh(refresh: Any) -> Any:
-    with _goes_on(f"The refresh of {refresh.view}"), progress_bar(refresh.view) as show:
+    with goes_on(f"The refresh of {refresh.view}"), progress_bar(refresh.view) as show:
         for latest in REFRESHES.call("WatchRefresh", id=refresh.id):
             read = latest.read_row_count
             show(f"{latest.view}: {counted(read, 'row')}", read, latest.plan.row_count)
@@ -55,7 +55,7 @@ def follow_refresh(refresh: Any) -> Any:
 
 def follow_occurrences(schedule: str, occurrences: Sequence[Any]) -> list[Any]:
     ended: list[Any] = []
-    with _goes_on(f"Schedule {schedule}"), progress_bar(schedule) as show:
+    with goes_on(f"Schedule {schedule}"), progress_bar(schedule) as show:
         for occurrence in occurrences:
             for latest in OCCURRENCES.call("WatchOccurrence", id=occurrence.id):
                 show(f"{schedule}: {field_text(latest, 'state')}", len(ended), len(occurrences))
@@ -92,7 +92,7 @@ def elapsed(work: Any) -> str:
 
 
 @contextmanager
-def _goes_on(what: str) -> Iterator[None]:
+def goes_on(what: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:

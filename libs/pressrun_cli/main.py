@@ -18,6 +18,7 @@ from pressrun_cli.commands import (
     demo,
     folders,
     init,
+    loads,
     principals,
     reports,
     roles,
@@ -53,6 +54,7 @@ app.command()(audit.audit)
 app.add_typer(reports.app, name="reports")
 app.add_typer(runs.app, name="runs")
 app.add_typer(views.app, name="views")
+app.add_typer(loads.app, name="loads")
 app.add_typer(schedules.app, name="schedules")
 app.add_typer(deliveries.recipients, name="recipients")
 app.add_typer(deliveries.app, name="deliveries")

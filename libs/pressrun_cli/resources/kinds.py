@@ -8,7 +8,8 @@ CONNECTIONS = Service("catalog", "Connection")
 FOLDERS = Service("renderer", "Folder")
 RECIPIENTS = Service("delivery", "Recipient")
 VIEWS = Service("refresher", "View")
+LOADS = Service("refresher", "Load")
 SCHEDULES = Service("scheduler", "Schedule")
 
 # In the order in which they are applied: each may name those before it.
-KINDS = (ROLES, PRINCIPALS, CONNECTIONS, FOLDERS, RECIPIENTS, VIEWS, SCHEDULES)
+KINDS = (ROLES, PRINCIPALS, CONNECTIONS, FOLDERS, RECIPIENTS, VIEWS, LOADS, SCHEDULES)

@@ -114,6 +114,7 @@ connections = Table(
     # Whether it was written with `logins`, or with `url` and `roles`.
     Column("lists_logins", Boolean, nullable=False),
     Column("max_sessions", Integer, nullable=False),
+    Column("writable", Boolean, nullable=False),
     Column("create_time", Instant, nullable=False),
     Column("update_time", Instant, nullable=False),
     UniqueConstraint("account_id", "name", name="one_connection_per_name"),

@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from pressrun.api.events.v1.events_pb2 import CaptureRequested, RefreshDue, SnapshotReleased
 from pressrun.api.refresher.v1 import (
     internal_pb2,
+    load_pb2,
     query_pb2,
     refresh_pb2,
     rows_pb2,
@@ -24,6 +26,11 @@ from pressrun_refresher.captures.capturing import Capturing
 from pressrun_refresher.captures.explaining import QueryService
 from pressrun_refresher.captures.snapshots import CaptureFailures, Snapshots
 from pressrun_refresher.collection import Collection
+from pressrun_refresher.loads.outcomes import LoadOutcomes
+from pressrun_refresher.loads.program import Loading
+from pressrun_refresher.loads.rpc import LoadService
+from pressrun_refresher.loads.starting import Starting
+from pressrun_refresher.loads.steps import Stepping
 from pressrun_refresher.metrics import LEVELS
 from pressrun_refresher.pipeline.attempt import Program, Replica
 from pressrun_refresher.pipeline.lifecycle import Ending, Kind, Lifecycle
@@ -49,20 +56,25 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
     logins, collection = Logins(runtime.peers), Collection(runtime)
     sources = Sources(runtime.settings, pooled=False)
     stages = Stages(runtime, logins)
+    outcomes = Outcomes(runtime)
     endings: dict[Kind, Ending] = {
-        Kind.REFRESH: Outcomes(runtime).ended,
+        Kind.REFRESH: outcomes.ended,
+        Kind.LOAD: LoadOutcomes(outcomes, collection).ended,
         Kind.READ: end_live_read,
         Kind.CAPTURE: CaptureFailures(runtime, collection).ended,
     }
     lifecycle = Lifecycle(runtime, stages, collection, endings)
     requests = Requests(runtime, lifecycle)
     reader = ViewReader(runtime, lifecycle, requests)
+    replica = Replica(runtime, stages, logins, sources)
+    capturing = Capturing(runtime, reader, collection)
     programs: dict[Kind, Program] = {
-        Kind.REFRESH: Refreshing(collection).refresh,
-        Kind.READ: reader.read_live,
-        Kind.CAPTURE: Capturing(runtime, reader, collection).capture,
+        Kind.REFRESH: Refreshing(runtime, collection, capturing.run_view).refresh,
+        Kind.LOAD: Loading(replica, Stepping(runtime, lifecycle, reader, collection)).run,
+        Kind.READ: partial(reader.read_live, capturing.run_view),
+        Kind.CAPTURE: capturing.capture,
     }
-    runner = Runner(Replica(runtime, stages, logins, sources), lifecycle, programs)
+    runner = Runner(replica, lifecycle, programs)
 
     editor = Editor(runtime, logins, lifecycle, collection)
     views = ViewService(runtime.database, editor, reader, Watermarks(runtime, lifecycle))
@@ -70,7 +82,9 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
     browsing = SourceService(logins, sources, runtime.settings)
     explaining = QueryService(runtime, logins, sources)
     snapshots = Snapshots(runtime, logins, lifecycle, collection)
-    timing = Timing(runtime, logins, requests)
+    starting = Starting(runtime, lifecycle)
+    loads = LoadService(runtime, logins, lifecycle, starting)
+    timing = Timing(runtime, logins, requests, starting)
     desk = TaskDesk(runtime, stages)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(sources.close)
@@ -81,6 +95,7 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
             rpcs={
                 view_pb2.DESCRIPTOR.services_by_name["ViewService"]: views,
                 refresh_pb2.DESCRIPTOR.services_by_name["RefreshService"]: refreshes,
+                load_pb2.DESCRIPTOR.services_by_name["LoadService"]: loads,
                 source_pb2.DESCRIPTOR.services_by_name["SourceService"]: browsing,
                 rows_pb2.DESCRIPTOR.services_by_name["RowService"]: rows,
                 query_pb2.DESCRIPTOR.services_by_name["QueryService"]: explaining,
@@ -92,7 +107,7 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
                 SnapshotReleased: snapshots.on_snapshot_released,
                 RefreshDue: timing.on_refresh_due,
             },
-            loops=[*runner.loops, desk.loop, timing.loop, collection.loop],
+            loops=[*runner.loops, desk.loop, timing.loop, starting.loop, collection.loop],
             levels=LEVELS,
         )
 

@@ -7,6 +7,7 @@ from pressrun.runtime.settings import Settings
 from pressrun_refresher.browsing.settings import BrowseSettings
 from pressrun_refresher.durations import parse_duration
 from pressrun_refresher.files.settings import FileSettings
+from pressrun_refresher.loads.settings import LoadSettings
 from pressrun_refresher.mapreduce.settings import MapReduceSettings
 from pressrun_refresher.queries.settings import QuerySettings
 from pressrun_refresher.sources.settings import SourceSettings
@@ -16,6 +17,7 @@ class PipelineSettings(
     Settings,
     SourceSettings,
     FileSettings,
+    LoadSettings,
     MapReduceSettings,
     QuerySettings,
     PackageLimits,
@@ -54,6 +56,8 @@ class RefresherSettings(PipelineSettings, BrowseSettings):
     """Tasks of one plan that are queued or running at once. Raise it for many workers."""
     max_views_per_request: PositiveInt = 100
     """Views that one request may refresh."""
+    max_nested_views: PositiveInt = 50
+    """Views that one view's `query` may read, counting each use, also behind live views."""
     max_view_bytes: PositiveInt = 256 * 1024
     """The size of a view's definition, its SQL included."""
 

@@ -16,6 +16,7 @@ from sqlalchemy import (
 from pressrun.api.common.v1.common_pb2 import Failure
 from pressrun.api.common.v1.manifest_pb2 import Manifest
 from pressrun.api.refresher.v1.internal_pb2 import Snapshot
+from pressrun.api.refresher.v1.load_pb2 import Load, LoadRun
 from pressrun.api.refresher.v1.map_reduce_pb2 import MapReduceOutcome
 from pressrun.api.refresher.v1.refresh_pb2 import Refresh, RefreshPlan
 from pressrun.api.refresher.v1.view_pb2 import View
@@ -51,17 +52,33 @@ views = Table(
     Index("views_by_next_refresh_time", "next_refresh_time"),
 )
 
+loads = Table(
+    "loads",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("account_id", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("definition", Proto(Load), nullable=False),
+    Column("owner_id", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("next_run_time", Instant),
+    Column("create_time", Instant, nullable=False),
+    Column("update_time", Instant, nullable=False),
+    UniqueConstraint("account_id", "name", name="one_load_per_name"),
+    Index("loads_by_next_run_time", "next_run_time"),
+)
+
 # Accounts whose timed refreshes are suspended.
 suspensions = Table("suspensions", metadata, Column("account_id", Text, primary_key=True))
 
-# A refresh, a live view's read, or a run's capture, whose id is that of its snapshot.
+# A refresh, a live view's read, a load's run, or a run's capture, whose id is that of its snapshot.
 pipelines = Table(
     "pipelines",
     metadata,
     Column("id", Text, primary_key=True),
     Column("kind", Text, nullable=False),
     Column("account_id", Text, nullable=False),
-    # A view's id, or a run's.
+    # A view's id, a load's, or a run's.
     Column("subject_id", Text, nullable=False),
     # Who reads. Unset for a refresh, which is its view's owner's.
     Column("principal_id", Text),
@@ -73,6 +90,8 @@ pipelines = Table(
     # Its counts, once it has ended. Until then they are those of its steps.
     Column("progress", Proto(Refresh)),
     Column("map_reduce", Proto(MapReduceOutcome)),
+    # The steps and the window of a load's run, once it has begun.
+    Column("load_steps", Proto(LoadRun)),
     Column("snapshot", Proto(Snapshot)),
     Column("failure", Proto(Failure)),
     Column("create_time", Instant, nullable=False),

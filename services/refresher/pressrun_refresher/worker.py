@@ -9,6 +9,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from pressrun.api.refresher.v1 import work_pb2 as pb
+from pressrun.api.refresher.v1.load_work_pb2 import LoadTask
 from pressrun.api.refresher.v1.stage_steps_pb2 import StageStep
 from pressrun.api.tasks.v1.tasks_pb2_grpc import RefresherTaskServiceStub
 from pressrun.runtime.errors import Aborted, Unavailable
@@ -30,6 +31,7 @@ _HANDLERS: Mapping[type[Message], str] = {
     pb.InputTask: "pressrun_refresher.work.query:read_input",
     pb.SortTask: "pressrun_refresher.work.sort:sort",
     pb.FileTask: "pressrun_refresher.files.capturing:read_file",
+    LoadTask: "pressrun_refresher.loads.work:do_step",
     StageStep: "pressrun_refresher.mapreduce.program:take_turn",
 }
 _NEEDS_NEW_PLAN = (SNAPSHOT_LOST, "COLUMNS_CHANGED")

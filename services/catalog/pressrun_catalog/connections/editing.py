@@ -78,6 +78,8 @@ class ConnectionEditor:
             with located(f"Connection {connection.name}{which}"):
                 url = _with_secret(login.url.strip(), before)
                 target = rules.target(url)
+                if connection.writable:
+                    urls.check_writable(url)
                 roles.check_exist(tx, act.account_id, login.roles)
                 login_id = _login_id(connection.id, target)
                 if any(earlier.id == login_id for earlier in logins):
@@ -87,7 +89,7 @@ class ConnectionEditor:
                         "List it once, with the roles of both.",
                     )
             logins.append(StoredLogin(login_id, url, urls.shown(url), sorted(set(login.roles))))
-            if target.warning:
+            if target.warning and not connection.writable:  # A load makes its own file.
                 warnings.append(target.warning)
         shown = [Login(url=login.shown_url, roles=login.roles) for login in logins]
         store.show_logins(connection, shown, as_list=bool(connection.logins))

@@ -15,7 +15,11 @@ from pressrun_catalog.settings import CatalogSettings
 from pressrun_catalog.tables import accounts, connections, logins
 
 _WITH_CONNECTION = select(
-    logins, connections.c.account_id, connections.c.name, connections.c.max_sessions
+    logins,
+    connections.c.account_id,
+    connections.c.name,
+    connections.c.max_sessions,
+    connections.c.writable,
 ).join(connections)
 
 
@@ -49,6 +53,7 @@ def resolve(
         login_id=login.id,
         url=target.url,
         max_sessions=login.max_sessions or settings.connection_sessions,
+        writable=login.writable,
     )
 
 

@@ -82,6 +82,7 @@ def put(
             name=connection.name,
             lists_logins=bool(connection.logins),
             max_sessions=connection.max_sessions,
+            writable=connection.writable,
             create_time=from_timestamp(connection.create_time),
             update_time=from_timestamp(connection.update_time),
         )
@@ -122,6 +123,7 @@ def _messages(tx: Transaction, rows: Sequence[Row[Any]]) -> list[Connection]:
         message = Connection(
             name=row.name,
             max_sessions=row.max_sessions,
+            writable=row.writable,
             id=row.id,
             create_time=to_timestamp(row.create_time),
             update_time=to_timestamp(row.update_time),

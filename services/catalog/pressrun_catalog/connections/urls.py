@@ -93,6 +93,11 @@ class UrlRules:
         return Target(resolved, os.path.normpath(path), _absence(found, is_file))
 
 
+def check_writable(text: str) -> None:
+    if _parse(text).get_backend_name() not in ("postgresql", "postgres", "sqlite"):
+        raise _bad_url("is not of PostgreSQL or SQLite, so it cannot be `writable`. Remove that.")
+
+
 def shown(text: str) -> str:
     """The URL without its secrets."""
     url = _parse(text)

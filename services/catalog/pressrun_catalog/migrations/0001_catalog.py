@@ -97,6 +97,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text, nullable=False),
         sa.Column("lists_logins", sa.Boolean, nullable=False),
         sa.Column("max_sessions", sa.Integer, nullable=False),
+        sa.Column("writable", sa.Boolean, nullable=False),
         sa.Column("create_time", sa.DateTime(timezone=True), nullable=False),
         sa.Column("update_time", sa.DateTime(timezone=True), nullable=False),
         sa.UniqueConstraint("account_id", "name", name="one_connection_per_name"),

@@ -50,6 +50,7 @@ def upgrade() -> None:
         sa.Column("plan", sa.LargeBinary),
         sa.Column("progress", sa.LargeBinary),
         sa.Column("map_reduce", sa.LargeBinary),
+        sa.Column("load_steps", sa.LargeBinary),
         sa.Column("snapshot", sa.LargeBinary),
         sa.Column("failure", sa.LargeBinary),
         sa.Column("create_time", _INSTANT, nullable=False),
@@ -95,6 +96,20 @@ def upgrade() -> None:
         sa.Column("read_row_count", sa.BigInteger),
         sa.Column("worker", sa.Text),
     )
+    op.create_table(
+        "loads",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("account_id", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("definition", sa.LargeBinary, nullable=False),
+        sa.Column("owner_id", sa.Text, nullable=False),
+        sa.Column("owner", sa.Text, nullable=False),
+        sa.Column("next_run_time", _INSTANT),
+        sa.Column("create_time", _INSTANT, nullable=False),
+        sa.Column("update_time", _INSTANT, nullable=False),
+        sa.UniqueConstraint("account_id", "name", name="one_load_per_name"),
+    )
+    op.create_index("loads_by_next_run_time", "loads", ["next_run_time"])
     op.create_table(
         "occurrences",
         sa.Column("id", sa.Text, primary_key=True),

@@ -34,6 +34,7 @@ class Kind(StrEnum):
     READ = "read"
     """Of a live view."""
     CAPTURE = "capture"
+    LOAD = "load"
 
 
 Ending = Callable[[Connection, Row[Any], PressrunError | None, datetime], None]
@@ -144,6 +145,8 @@ class Lifecycle:
             ready_time=None,
             end_time=now,
         )
+        if row.kind in (Kind.REFRESH, Kind.READ):  # Its `query` may have read stored views.
+            self._collection.name_only(tx, row.id, [], now)
         self._endings[row.kind](tx, row, error, now)
 
     def _end_attempt(self, tx: Connection, row: Row[Any], now: datetime, **values: object) -> None:

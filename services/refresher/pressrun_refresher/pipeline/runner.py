@@ -28,7 +28,7 @@ from pressrun_refresher.tables import pipelines
 log = structlog.get_logger()
 
 _BATCH = 100
-_OWN_OUTAGES = ("SERVER_UNREACHABLE", "NO_ANSWER", "STATE_UNAVAILABLE")
+OWN_OUTAGES = ("SERVER_UNREACHABLE", "NO_ANSWER", "STATE_UNAVAILABLE")
 """Another of Pressrun's parts is away. That is waited out, and costs no attempt."""
 
 
@@ -100,7 +100,7 @@ class Runner:
         other = pipelines.alias()
         view_is_busy = select(other.c.id).where(
             other.c.subject_id == pipelines.c.subject_id,
-            other.c.kind == Kind.REFRESH,
+            other.c.kind.in_([Kind.REFRESH, Kind.LOAD]),
             other.c.claim_token.is_not(None),
         )
         ready = pipelines.c.ready_time <= now
@@ -143,7 +143,7 @@ class Runner:
     def _give_up(self, tx: Connection, claimed: Row[Any], error: PressrunError) -> None:
         row, now = lifecycle.lock_claimed(tx, claimed.id, claimed.claim_token), self._clock()
         delay = self._settings.task_retry_seconds
-        if error.reason in _OWN_OUTAGES:
+        if error.reason in OWN_OUTAGES:
             self._lifecycle.requeue(tx, row, now, delay_seconds=delay)
         elif isinstance(error, Aborted):  # A task asks for a new plan.
             self._retry_or_fail(tx, row, error, now, 0)

@@ -107,6 +107,8 @@ class Stages:
         step = _step_of(task)
         if step.HasField("source"):
             step.source.url = await self._logins.url_for(step.source)
+        if step.HasField("target"):
+            step.target.url = await self._logins.url_for(step.target)
         return step
 
     def finished(self, tx: Connection, task: Task, result: StepResult, now: datetime) -> None:

@@ -11,7 +11,7 @@ from pressrun.runtime.failures import to_failure
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.state.database import after_commit
 from pressrun_refresher.metrics import REFRESHES
-from pressrun_refresher.pipeline.lifecycle import REMEMBER, Kind
+from pressrun_refresher.pipeline.lifecycle import REMEMBER
 from pressrun_refresher.refreshes.timing import TIMED
 from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.tables import occurrence_waits, occurrences, pipelines
@@ -46,8 +46,8 @@ class Outcomes:
             )
             if view.last_error is None and view.definition.on_failure:
                 self._notify(tx, view, refresh, error)
-        self._answer_schedules(tx, refresh, error and error.within(f"View {view.name}"), now)
-        self._trim_history(tx, view.id, refresh.id if error is None else view.recent_refresh_id)
+        self.answer_schedules(tx, refresh, error and error.within(f"View {view.name}"), now)
+        self.trim_history(tx, refresh, refresh.id if error is None else view.recent_refresh_id)
         self._runtime.database.signal(tx, TIMED)
         unhappy = "cancelled" if isinstance(error, Cancelled) else "failed"
         after_commit(tx, REFRESHES[unhappy if error else "succeeded"].inc)
@@ -66,7 +66,7 @@ class Outcomes:
         )
         self._runtime.outbox.add(tx, notice)
 
-    def _answer_schedules(
+    def answer_schedules(
         self, tx: Connection, refresh: Row[Any], error: PressrunError | None, now: datetime
     ) -> None:
         """An occurrence is answered when its last refresh succeeds, or its first fails."""
@@ -84,8 +84,8 @@ class Outcomes:
                 answer = RefreshFinished(occurrence_id=occurrence_id, failure=failure)
                 self._runtime.outbox.add(tx, answer)
 
-    def _trim_history(self, tx: Connection, view_id: str, recent_id: str | None) -> None:
-        ended = select(pipelines.c.id).filter_by(subject_id=view_id, kind=Kind.REFRESH)
+    def trim_history(self, tx: Connection, last: Row[Any], recent_id: str | None) -> None:
+        ended = select(pipelines.c.id).filter_by(subject_id=last.subject_id, kind=last.kind)
         newest_first = ended.where(pipelines.c.end_time.is_not(None)).order_by(
             pipelines.c.id.desc()
         )

@@ -13,7 +13,8 @@ from pressrun.runtime.loops import Loop
 from pressrun.runtime.permissions import Permission, require
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.state.database import insert_if_absent
-from pressrun_refresher.pipeline.lifecycle import REMEMBER, UNFINISHED
+from pressrun_refresher.loads.starting import Starting, lock_named
+from pressrun_refresher.pipeline.lifecycle import REMEMBER, UNFINISHED, Kind
 from pressrun_refresher.pipeline.logins import Logins
 from pressrun_refresher.refreshes.requests import Requests, lock_refreshable
 from pressrun_refresher.settings import RefresherSettings
@@ -25,12 +26,17 @@ _LOOK_SECONDS = 2
 
 class Timing:
     def __init__(
-        self, runtime: Runtime[RefresherSettings], logins: Logins, requests: Requests
+        self,
+        runtime: Runtime[RefresherSettings],
+        logins: Logins,
+        requests: Requests,
+        loads: Starting,
     ) -> None:
         self._runtime = runtime
         self._database = runtime.database
         self._logins = logins
         self._requests = requests
+        self._loads = loads
 
     @property
     def loop(self) -> Loop:
@@ -50,7 +56,9 @@ class Timing:
     def _start_due(self, tx: Connection, now: datetime) -> int:
         """A view stays due until its refresh ends, which sets its next time."""
         timed = select(func.count()).where(
-            UNFINISHED, pipelines.c.trigger == Refresh.TRIGGER_INTERVAL
+            UNFINISHED,
+            pipelines.c.trigger == Refresh.TRIGGER_INTERVAL,
+            pipelines.c.kind == Kind.REFRESH,
         )
         room = self._runtime.settings.max_timed_refreshes - tx.execute(timed).scalar_one()
         due = select(views).where(
@@ -65,15 +73,18 @@ class Timing:
         return len(rows)
 
     def _start_scheduled(self, tx: Connection, event: RefreshDue, bot: Caller) -> None:
-        wanted = lock_refreshable(tx, bot, event.views)
-        if not wanted:
+        loads, names = lock_named(tx, bot, event.views)
+        wanted = lock_refreshable(tx, bot, names)
+        if not (wanted or loads):
             self._answer_at_once(tx, event, None)
             return
-        row = {"id": event.occurrence_id, "waiting_count": len(wanted)}
+        row = {"id": event.occurrence_id, "waiting_count": len(wanted) + len(loads)}
         if insert_if_absent(tx, occurrences, row):
-            for view in wanted:
-                answer = self._requests.ask(tx, view, Refresh.TRIGGER_SCHEDULE)
-                wait = {"pipeline_id": answer.refresh_id, "occurrence_id": event.occurrence_id}
+            trigger = Refresh.TRIGGER_SCHEDULE
+            started = [self._requests.ask(tx, view, trigger).refresh_id for view in wanted]
+            started += [self._loads.ask(tx, load, trigger) for load in loads]
+            for pipeline_id in started:
+                wait = {"pipeline_id": pipeline_id, "occurrence_id": event.occurrence_id}
                 tx.execute(insert(occurrence_waits), wait)
 
     def _answer_at_once(

@@ -54,7 +54,7 @@ class Sources:
         await self._pool.close()
 
     def _driver(self, access: Access, snapshot: str | None) -> Driver:
-        _check_zone(access.time_zone)
+        check_zone(access.time_zone)
         url = _parse(access.url)
         backend = url.get_backend_name()
         if backend in _POSTGRES:
@@ -83,7 +83,7 @@ def _parse(url: str) -> URL:
     return parsed.set(drivername=parsed.drivername.lower())
 
 
-def _check_zone(name: str) -> None:
+def check_zone(name: str) -> None:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):

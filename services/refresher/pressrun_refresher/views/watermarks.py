@@ -31,7 +31,7 @@ class Watermarks:
 
     def set(self, tx: Connection, caller: Caller, name: str, text: str) -> Watermark:
         view = _partial(store.lock_own(tx, caller, name))
-        time = _parse(text, ZoneInfo(rules.zone_of(view.definition)))
+        time = parse_instant(text, ZoneInfo(rules.zone_of(view.definition)))
         if view.result is None or not view.result.parts:
             raise FailedPrecondition(
                 "FULL_REFRESH_NEEDED",
@@ -62,7 +62,7 @@ def _partial(view: Row[Any]) -> Row[Any]:
     return view
 
 
-def _parse(text: str, zone: ZoneInfo) -> datetime:
+def parse_instant(text: str, zone: ZoneInfo) -> datetime:
     try:
         time = datetime.fromisoformat(text.strip().upper())
         instant = (time if time.tzinfo else time.replace(tzinfo=zone)).astimezone(UTC)

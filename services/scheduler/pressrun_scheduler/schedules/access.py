@@ -7,6 +7,8 @@ from pressrun.api.catalog.v1.internal_pb2_grpc import CatalogInternalServiceStub
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.delivery.v1.recipient_pb2 import GetRecipientRequest
 from pressrun.api.delivery.v1.recipient_pb2_grpc import RecipientServiceStub
+from pressrun.api.refresher.v1.load_pb2 import GetLoadRequest
+from pressrun.api.refresher.v1.load_pb2_grpc import LoadServiceStub
 from pressrun.api.refresher.v1.view_pb2 import GetViewRequest, View
 from pressrun.api.refresher.v1.view_pb2_grpc import ViewServiceStub
 from pressrun.api.renderer.v1.internal_pb2 import CheckAccessRequest
@@ -32,6 +34,7 @@ class Access:
         self._catalog = CatalogInternalServiceStub(channel)
         self._renderer = RendererInternalServiceStub(channel)
         self._views = ViewServiceStub(channel)
+        self._loads = LoadServiceStub(channel)
         self._recipients = RecipientServiceStub(channel)
 
     async def bot(self, caller: Caller, name: str) -> Caller:
@@ -55,6 +58,12 @@ class Access:
     async def view(self, bot: Caller, name: str) -> View:
         with located(f"Bot {bot.name} could not use view {name}"):
             return await self._views.GetView(GetViewRequest(name=name), metadata=acting_as(bot))
+
+    async def is_load(self, bot: Caller, name: str) -> bool:
+        with suppress(NotFound), located(f"Bot {bot.name} could not run load {name}"):
+            await self._loads.GetLoad(GetLoadRequest(name=name), metadata=acting_as(bot))
+            return True
+        return False
 
     async def check_recipients(self, schedule: Schedule, caller: Caller, bot: Caller) -> list[str]:
         """Returns a warning for each recipient who could not open what they are told of."""

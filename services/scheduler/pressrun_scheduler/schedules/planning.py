@@ -16,7 +16,7 @@ from pressrun.definition.model import Parameter, Report
 from pressrun.definition.package import Package
 from pressrun.definition.parameters import parameter_texts
 from pressrun.definition.parser import parse_report
-from pressrun.runtime.errors import FailedPrecondition
+from pressrun.runtime.errors import FailedPrecondition, NotFound
 from pressrun.runtime.permissions import Permission, require
 from pressrun.runtime.service import Runtime
 from pressrun_scheduler.for_each import use_of_columns
@@ -60,7 +60,12 @@ class Planner:
 
     async def _check_refresh(self, bot: Caller, name: str) -> None:
         require(bot, Permission.VIEW_REFRESH)
-        view = await self._access.view(bot, name)
+        try:
+            view = await self._access.view(bot, name)
+        except NotFound:
+            if await self._access.is_load(bot, name):
+                return
+            raise
         if view.state in (View.STATE_LIVE, View.STATE_ARCHIVED):
             state = "live" if view.state == View.STATE_LIVE else "archived"
             raise FailedPrecondition(

@@ -48,7 +48,7 @@ def check_alone(schedule: Schedule, settings: SchedulerSettings, now: datetime) 
     if not schedule.run_as:
         raise _bad("Give `run_as`: the bot whose rights the schedule's work has.")
     if not schedule.report and not schedule.refresh:
-        raise _bad("Give a `report` to run, views to `refresh`, or both.")
+        raise _bad("Give a `report` to run, views or loads to `refresh`, or both.")
     if not schedule.report and (idle := _given(schedule, _ABOUT_A_REPORT)):
         raise _bad(f"Without a `report` there is no use for {idle}.")
     if schedule.version < 0:

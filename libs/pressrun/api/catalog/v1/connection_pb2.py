@@ -28,7 +28,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from pressrun.api.common.v1 import options_pb2 as pressrun_dot_api_dot_common_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(pressrun/api/catalog/v1/connection.proto\x12\x17pressrun.api.catalog.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$pressrun/api/common/v1/options.proto\"\x94\x02\n\nConnection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\r\n\x05roles\x18\x03 \x03(\t\x12.\n\x06logins\x18\x04 \x03(\x0b\x32\x1e.pressrun.api.catalog.v1.Login\x12\x14\n\x0cmax_sessions\x18\x05 \x01(\x05\x12\x10\n\x02id\x18\x06 \x01(\tB\x04\xd8\xf3\x18\x01\x12\x16\n\x08warnings\x18\x07 \x03(\tB\x04\xd8\xf3\x18\x01\x12\x35\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xd8\xf3\x18\x01\x12\x35\n\x0bupdate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xd8\xf3\x18\x01\"#\n\x05Login\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05roles\x18\x02 \x03(\t\"R\n\x17\x43reateConnectionRequest\x12\x37\n\nconnection\x18\x01 \x01(\x0b\x32#.pressrun.api.catalog.v1.Connection\"$\n\x14GetConnectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"?\n\x16ListConnectionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"l\n\x17ListConnectionsResponse\x12\x38\n\x0b\x63onnections\x18\x01 \x03(\x0b\x32#.pressrun.api.catalog.v1.Connection\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xb1\x01\n\x17UpdateConnectionRequest\x12\x37\n\nconnection\x18\x01 \x01(\x0b\x32#.pressrun.api.catalog.v1.Connection\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rallow_missing\x18\x03 \x01(\x08\x12\x15\n\rvalidate_only\x18\x04 \x01(\x08\"\'\n\x17\x44\x65leteConnectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t2\x8f\x05\n\x11\x43onnectionService\x12\x7f\n\x10\x43reateConnection\x12\x30.pressrun.api.catalog.v1.CreateConnectionRequest\x1a#.pressrun.api.catalog.v1.Connection\"\x14\xca\xf3\x18\x10\x63onnection:write\x12x\n\rGetConnection\x12-.pressrun.api.catalog.v1.GetConnectionRequest\x1a#.pressrun.api.catalog.v1.Connection\"\x13\xca\xf3\x18\x0f\x63onnection:read\x12\x89\x01\n\x0fListConnections\x12/.pressrun.api.catalog.v1.ListConnectionsRequest\x1a\x30.pressrun.api.catalog.v1.ListConnectionsResponse\"\x13\xca\xf3\x18\x0f\x63onnection:read\x12\x7f\n\x10UpdateConnection\x12\x30.pressrun.api.catalog.v1.UpdateConnectionRequest\x1a#.pressrun.api.catalog.v1.Connection\"\x14\xca\xf3\x18\x10\x63onnection:write\x12r\n\x10\x44\x65leteConnection\x12\x30.pressrun.api.catalog.v1.DeleteConnectionRequest\x1a\x16.google.protobuf.Empty\"\x14\xca\xf3\x18\x10\x63onnection:writeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(pressrun/api/catalog/v1/connection.proto\x12\x17pressrun.api.catalog.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$pressrun/api/common/v1/options.proto\"\xa6\x02\n\nConnection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\r\n\x05roles\x18\x03 \x03(\t\x12.\n\x06logins\x18\x04 \x03(\x0b\x32\x1e.pressrun.api.catalog.v1.Login\x12\x14\n\x0cmax_sessions\x18\x05 \x01(\x05\x12\x10\n\x08writable\x18\n \x01(\x08\x12\x10\n\x02id\x18\x06 \x01(\tB\x04\xd8\xf3\x18\x01\x12\x16\n\x08warnings\x18\x07 \x03(\tB\x04\xd8\xf3\x18\x01\x12\x35\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xd8\xf3\x18\x01\x12\x35\n\x0bupdate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xd8\xf3\x18\x01\"#\n\x05Login\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05roles\x18\x02 \x03(\t\"R\n\x17\x43reateConnectionRequest\x12\x37\n\nconnection\x18\x01 \x01(\x0b\x32#.pressrun.api.catalog.v1.Connection\"$\n\x14GetConnectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"?\n\x16ListConnectionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"l\n\x17ListConnectionsResponse\x12\x38\n\x0b\x63onnections\x18\x01 \x03(\x0b\x32#.pressrun.api.catalog.v1.Connection\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xb1\x01\n\x17UpdateConnectionRequest\x12\x37\n\nconnection\x18\x01 \x01(\x0b\x32#.pressrun.api.catalog.v1.Connection\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rallow_missing\x18\x03 \x01(\x08\x12\x15\n\rvalidate_only\x18\x04 \x01(\x08\"\'\n\x17\x44\x65leteConnectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t2\x8f\x05\n\x11\x43onnectionService\x12\x7f\n\x10\x43reateConnection\x12\x30.pressrun.api.catalog.v1.CreateConnectionRequest\x1a#.pressrun.api.catalog.v1.Connection\"\x14\xca\xf3\x18\x10\x63onnection:write\x12x\n\rGetConnection\x12-.pressrun.api.catalog.v1.GetConnectionRequest\x1a#.pressrun.api.catalog.v1.Connection\"\x13\xca\xf3\x18\x0f\x63onnection:read\x12\x89\x01\n\x0fListConnections\x12/.pressrun.api.catalog.v1.ListConnectionsRequest\x1a\x30.pressrun.api.catalog.v1.ListConnectionsResponse\"\x13\xca\xf3\x18\x0f\x63onnection:read\x12\x7f\n\x10UpdateConnection\x12\x30.pressrun.api.catalog.v1.UpdateConnectionRequest\x1a#.pressrun.api.catalog.v1.Connection\"\x14\xca\xf3\x18\x10\x63onnection:write\x12r\n\x10\x44\x65leteConnection\x12\x30.pressrun.api.catalog.v1.DeleteConnectionRequest\x1a\x16.google.protobuf.Empty\"\x14\xca\xf3\x18\x10\x63onnection:writeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -54,21 +54,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONNECTIONSERVICE'].methods_by_name['DeleteConnection']._loaded_options = None
   _globals['_CONNECTIONSERVICE'].methods_by_name['DeleteConnection']._serialized_options = b'\312\363\030\020connection:write'
   _globals['_CONNECTION']._serialized_start=204
-  _globals['_CONNECTION']._serialized_end=480
-  _globals['_LOGIN']._serialized_start=482
-  _globals['_LOGIN']._serialized_end=517
-  _globals['_CREATECONNECTIONREQUEST']._serialized_start=519
-  _globals['_CREATECONNECTIONREQUEST']._serialized_end=601
-  _globals['_GETCONNECTIONREQUEST']._serialized_start=603
-  _globals['_GETCONNECTIONREQUEST']._serialized_end=639
-  _globals['_LISTCONNECTIONSREQUEST']._serialized_start=641
-  _globals['_LISTCONNECTIONSREQUEST']._serialized_end=704
-  _globals['_LISTCONNECTIONSRESPONSE']._serialized_start=706
-  _globals['_LISTCONNECTIONSRESPONSE']._serialized_end=814
-  _globals['_UPDATECONNECTIONREQUEST']._serialized_start=817
-  _globals['_UPDATECONNECTIONREQUEST']._serialized_end=994
-  _globals['_DELETECONNECTIONREQUEST']._serialized_start=996
-  _globals['_DELETECONNECTIONREQUEST']._serialized_end=1035
-  _globals['_CONNECTIONSERVICE']._serialized_start=1038
-  _globals['_CONNECTIONSERVICE']._serialized_end=1693
+  _globals['_CONNECTION']._serialized_end=498
+  _globals['_LOGIN']._serialized_start=500
+  _globals['_LOGIN']._serialized_end=535
+  _globals['_CREATECONNECTIONREQUEST']._serialized_start=537
+  _globals['_CREATECONNECTIONREQUEST']._serialized_end=619
+  _globals['_GETCONNECTIONREQUEST']._serialized_start=621
+  _globals['_GETCONNECTIONREQUEST']._serialized_end=657
+  _globals['_LISTCONNECTIONSREQUEST']._serialized_start=659
+  _globals['_LISTCONNECTIONSREQUEST']._serialized_end=722
+  _globals['_LISTCONNECTIONSRESPONSE']._serialized_start=724
+  _globals['_LISTCONNECTIONSRESPONSE']._serialized_end=832
+  _globals['_UPDATECONNECTIONREQUEST']._serialized_start=835
+  _globals['_UPDATECONNECTIONREQUEST']._serialized_end=1012
+  _globals['_DELETECONNECTIONREQUEST']._serialized_start=1014
+  _globals['_DELETECONNECTIONREQUEST']._serialized_end=1053
+  _globals['_CONNECTIONSERVICE']._serialized_start=1056
+  _globals['_CONNECTIONSERVICE']._serialized_end=1711
 # @@protoc_insertion_point(module_scope)

@@ -31,6 +31,7 @@ class Connection(_message.Message):
     ROLES_FIELD_NUMBER: _builtins.int
     LOGINS_FIELD_NUMBER: _builtins.int
     MAX_SESSIONS_FIELD_NUMBER: _builtins.int
+    WRITABLE_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
@@ -42,6 +43,10 @@ class Connection(_message.Message):
     """
     max_sessions: _builtins.int
     """How many sessions may be open at once, across all workers. 0: PRESSRUN_CONNECTION_SESSIONS (8)."""
+    writable: _builtins.bool
+    """Whether loads may write to it, as far as the database lets each login. PostgreSQL and SQLite
+    only. Queries of reports and views stay read-only.
+    """
     id: _builtins.str
     @_builtins.property
     def roles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -67,6 +72,7 @@ class Connection(_message.Message):
         roles: _abc.Iterable[_builtins.str] | None = ...,
         logins: _abc.Iterable[Global___Login] | None = ...,
         max_sessions: _builtins.int = ...,
+        writable: _builtins.bool = ...,
         id: _builtins.str = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
@@ -74,7 +80,7 @@ class Connection(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "id", b"id", "logins", b"logins", "max_sessions", b"max_sessions", "name", b"name", "roles", b"roles", "update_time", b"update_time", "url", b"url", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "id", b"id", "logins", b"logins", "max_sessions", b"max_sessions", "name", b"name", "roles", b"roles", "update_time", b"update_time", "url", b"url", "warnings", b"warnings", "writable", b"writable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ from pressrun.api.common.v1 import common_pb2 as pressrun_dot_api_dot_common_dot
 from pressrun.api.common.v1 import options_pb2 as pressrun_dot_api_dot_common_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&pressrun/api/catalog/v1/internal.proto\x12\x17pressrun.api.catalog.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a#pressrun/api/common/v1/common.proto\x1a$pressrun/api/common/v1/options.proto\"$\n\x13\x41uthenticateRequest\x12\r\n\x05token\x18\x01 \x01(\t\"[\n\x10GetCallerRequest\x12\x12\n\naccount_id\x18\x01 \x01(\t\x12\x16\n\x0cprincipal_id\x18\x02 \x01(\tH\x00\x12\x0e\n\x04name\x18\x03 \x01(\tH\x00\x42\x0b\n\tprincipal\"R\n\x13\x41uthorizeBotRequest\x12.\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1e.pressrun.api.common.v1.Caller\x12\x0b\n\x03\x62ot\x18\x02 \x01(\t\"Y\n\x13ResolveLoginRequest\x12.\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1e.pressrun.api.common.v1.Caller\x12\x12\n\nconnection\x18\x02 \x01(\t\"[\n\rResolvedLogin\x12\x15\n\rconnection_id\x18\x01 \x01(\t\x12\x10\n\x08login_id\x18\x02 \x01(\t\x12\x0b\n\x03url\x18\x03 \x01(\t\x12\x14\n\x0cmax_sessions\x18\x04 \x01(\x05\"W\n\x12\x43heckLoginsRequest\x12.\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1e.pressrun.api.common.v1.Caller\x12\x11\n\tlogin_ids\x18\x02 \x03(\t\"Z\n\x14ResolveReportRequest\x12\x12\n\naccount_id\x18\x01 \x01(\t\x12\x0e\n\x06report\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x05\x12\r\n\x05\x64raft\x18\x04 \x01(\x08\"2\n\x0eResolvedReport\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12\x0f\n\x07package\x18\x02 \x01(\x0c\x32\xd5\x04\n\x16\x43\x61talogInternalService\x12\\\n\x0c\x41uthenticate\x12,.pressrun.api.catalog.v1.AuthenticateRequest\x1a\x1e.pressrun.api.common.v1.Caller\x12V\n\tGetCaller\x12).pressrun.api.catalog.v1.GetCallerRequest\x1a\x1e.pressrun.api.common.v1.Caller\x12\\\n\x0c\x41uthorizeBot\x12,.pressrun.api.catalog.v1.AuthorizeBotRequest\x1a\x1e.pressrun.api.common.v1.Caller\x12\x64\n\x0cResolveLogin\x12,.pressrun.api.catalog.v1.ResolveLoginRequest\x1a&.pressrun.api.catalog.v1.ResolvedLogin\x12R\n\x0b\x43heckLogins\x12+.pressrun.api.catalog.v1.CheckLoginsRequest\x1a\x16.google.protobuf.Empty\x12g\n\rResolveReport\x12-.pressrun.api.catalog.v1.ResolveReportRequest\x1a\'.pressrun.api.catalog.v1.ResolvedReport\x1a\x04\xc0\xf3\x18\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&pressrun/api/catalog/v1/internal.proto\x12\x17pressrun.api.catalog.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a#pressrun/api/common/v1/common.proto\x1a$pressrun/api/common/v1/options.proto\"$\n\x13\x41uthenticateRequest\x12\r\n\x05token\x18\x01 \x01(\t\"[\n\x10GetCallerRequest\x12\x12\n\naccount_id\x18\x01 \x01(\t\x12\x16\n\x0cprincipal_id\x18\x02 \x01(\tH\x00\x12\x0e\n\x04name\x18\x03 \x01(\tH\x00\x42\x0b\n\tprincipal\"R\n\x13\x41uthorizeBotRequest\x12.\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1e.pressrun.api.common.v1.Caller\x12\x0b\n\x03\x62ot\x18\x02 \x01(\t\"Y\n\x13ResolveLoginRequest\x12.\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1e.pressrun.api.common.v1.Caller\x12\x12\n\nconnection\x18\x02 \x01(\t\"m\n\rResolvedLogin\x12\x15\n\rconnection_id\x18\x01 \x01(\t\x12\x10\n\x08login_id\x18\x02 \x01(\t\x12\x0b\n\x03url\x18\x03 \x01(\t\x12\x14\n\x0cmax_sessions\x18\x04 \x01(\x05\x12\x10\n\x08writable\x18\x05 \x01(\x08\"W\n\x12\x43heckLoginsRequest\x12.\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1e.pressrun.api.common.v1.Caller\x12\x11\n\tlogin_ids\x18\x02 \x03(\t\"Z\n\x14ResolveReportRequest\x12\x12\n\naccount_id\x18\x01 \x01(\t\x12\x0e\n\x06report\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x05\x12\r\n\x05\x64raft\x18\x04 \x01(\x08\"2\n\x0eResolvedReport\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12\x0f\n\x07package\x18\x02 \x01(\x0c\x32\xd5\x04\n\x16\x43\x61talogInternalService\x12\\\n\x0c\x41uthenticate\x12,.pressrun.api.catalog.v1.AuthenticateRequest\x1a\x1e.pressrun.api.common.v1.Caller\x12V\n\tGetCaller\x12).pressrun.api.catalog.v1.GetCallerRequest\x1a\x1e.pressrun.api.common.v1.Caller\x12\\\n\x0c\x41uthorizeBot\x12,.pressrun.api.catalog.v1.AuthorizeBotRequest\x1a\x1e.pressrun.api.common.v1.Caller\x12\x64\n\x0cResolveLogin\x12,.pressrun.api.catalog.v1.ResolveLoginRequest\x1a&.pressrun.api.catalog.v1.ResolvedLogin\x12R\n\x0b\x43heckLogins\x12+.pressrun.api.catalog.v1.CheckLoginsRequest\x1a\x16.google.protobuf.Empty\x12g\n\rResolveReport\x12-.pressrun.api.catalog.v1.ResolveReportRequest\x1a\'.pressrun.api.catalog.v1.ResolvedReport\x1a\x04\xc0\xf3\x18\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,13 +45,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RESOLVELOGINREQUEST']._serialized_start=386
   _globals['_RESOLVELOGINREQUEST']._serialized_end=475
   _globals['_RESOLVEDLOGIN']._serialized_start=477
-  _globals['_RESOLVEDLOGIN']._serialized_end=568
-  _globals['_CHECKLOGINSREQUEST']._serialized_start=570
-  _globals['_CHECKLOGINSREQUEST']._serialized_end=657
-  _globals['_RESOLVEREPORTREQUEST']._serialized_start=659
-  _globals['_RESOLVEREPORTREQUEST']._serialized_end=749
-  _globals['_RESOLVEDREPORT']._serialized_start=751
-  _globals['_RESOLVEDREPORT']._serialized_end=801
-  _globals['_CATALOGINTERNALSERVICE']._serialized_start=804
-  _globals['_CATALOGINTERNALSERVICE']._serialized_end=1401
+  _globals['_RESOLVEDLOGIN']._serialized_end=586
+  _globals['_CHECKLOGINSREQUEST']._serialized_start=588
+  _globals['_CHECKLOGINSREQUEST']._serialized_end=675
+  _globals['_RESOLVEREPORTREQUEST']._serialized_start=677
+  _globals['_RESOLVEREPORTREQUEST']._serialized_end=767
+  _globals['_RESOLVEDREPORT']._serialized_start=769
+  _globals['_RESOLVEDREPORT']._serialized_end=819
+  _globals['_CATALOGINTERNALSERVICE']._serialized_start=822
+  _globals['_CATALOGINTERNALSERVICE']._serialized_end=1419
 # @@protoc_insertion_point(module_scope)

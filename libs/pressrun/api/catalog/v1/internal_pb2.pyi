@@ -119,12 +119,15 @@ class ResolvedLogin(_message.Message):
     LOGIN_ID_FIELD_NUMBER: _builtins.int
     URL_FIELD_NUMBER: _builtins.int
     MAX_SESSIONS_FIELD_NUMBER: _builtins.int
+    WRITABLE_FIELD_NUMBER: _builtins.int
     connection_id: _builtins.str
     login_id: _builtins.str
     url: _builtins.str
     """With its password. A SQLite or file URL has an absolute path inside the account's roots."""
     max_sessions: _builtins.int
     """How many sessions may be open on the connection at once, across all replicas."""
+    writable: _builtins.bool
+    """Whether it can be a load's target."""
     def __init__(
         self,
         *,
@@ -132,10 +135,11 @@ class ResolvedLogin(_message.Message):
         login_id: _builtins.str = ...,
         url: _builtins.str = ...,
         max_sessions: _builtins.int = ...,
+        writable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connection_id", b"connection_id", "login_id", b"login_id", "max_sessions", b"max_sessions", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connection_id", b"connection_id", "login_id", b"login_id", "max_sessions", b"max_sessions", "url", b"url", "writable", b"writable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -304,7 +304,9 @@ class RefreshDue(_message.Message):
     """The bot that asks. It needs view:refresh, and read access to each view."""
     occurrence_id: _builtins.str
     @_builtins.property
-    def views(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def views(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Views or loads."""
+
     def __init__(
         self,
         *,

@@ -35,6 +35,7 @@ class Step(_message.Message):
     PLACE_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
     stage_id: _builtins.str
     position: _builtins.int
     folder: _builtins.str
@@ -47,6 +48,10 @@ class Step(_message.Message):
 
     @_builtins.property
     def task(self) -> _any_pb2.Any: ...
+    @_builtins.property
+    def target(self) -> Global___SourceAccess:
+        """Set if the task writes to a load's target."""
+
     def __init__(
         self,
         *,
@@ -56,10 +61,11 @@ class Step(_message.Message):
         place: _builtins.str = ...,
         source: Global___SourceAccess | None = ...,
         task: _any_pb2.Any | None = ...,
+        target: Global___SourceAccess | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source", "target", b"target", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "place", b"place", "position", b"position", "source", b"source", "stage_id", b"stage_id", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "place", b"place", "position", b"position", "source", b"source", "stage_id", b"stage_id", "target", b"target", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -344,7 +350,7 @@ class StoredResult(_message.Message):
     PARTS_FIELD_NUMBER: _builtins.int
     SPANS_FIELD_NUMBER: _builtins.int
     login_id: _builtins.str
-    """The login that read them."""
+    """The login that read them. Several are in order, with commas between."""
     declared_schema: _builtins.bytes
     """The query's columns as the source declared them, as an Arrow IPC schema."""
     @_builtins.property
@@ -499,6 +505,26 @@ class QueryTask(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class MainDatesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     PACKAGE_FIELD_NUMBER: _builtins.int
     PARAMETERS_FIELD_NUMBER: _builtins.int
@@ -506,6 +532,7 @@ class QueryTask(_message.Message):
     DATASETS_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
     REFERENCE_TIME_FIELD_NUMBER: _builtins.int
+    MAIN_DATES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     package: _builtins.bytes
     """The report's zip, as Package.to_zip writes it."""
@@ -520,6 +547,10 @@ class QueryTask(_message.Message):
 
     @_builtins.property
     def reference_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def main_dates(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By source: the main date that its view names."""
+
     def __init__(
         self,
         *,
@@ -530,10 +561,11 @@ class QueryTask(_message.Message):
         datasets: _abc.Mapping[_builtins.str, _manifest_pb2.Manifest] | None = ...,
         inputs: _abc.Mapping[_builtins.int, Global___InputResult] | None = ...,
         reference_time: _timestamp_pb2.Timestamp | None = ...,
+        main_dates: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reference_time", b"reference_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["datasets", b"datasets", "inputs", b"inputs", "name", b"name", "package", b"package", "parameters", b"parameters", "reference_time", b"reference_time", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["datasets", b"datasets", "inputs", b"inputs", "main_dates", b"main_dates", "name", b"name", "package", b"package", "parameters", b"parameters", "reference_time", b"reference_time", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

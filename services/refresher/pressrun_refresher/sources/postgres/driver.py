@@ -63,7 +63,7 @@ _REPLACED_TABLES = """
       and coalesce(c.relfilenode, 1) not in (0, pg_relation_filenode(l.relation))
       and pg_relation_filenode(l.relation) is not null
 """
-_PASSING = ("08", "40", "53", "55P03", "57P", "25P03")
+PASSING_STATES = ("08", "40", "53", "55P03", "57P", "25P03")
 """Starts of the SQLSTATEs for lost connections, conflicts, and a lack of resources or locks."""
 
 
@@ -105,15 +105,15 @@ class PostgresDriver(RangeDriver):
         settings = _FIXED_SETTINGS | {
             "timezone": self.access.time_zone,
             "application_name": self.access.application_name,
-            "statement_timeout": _milliseconds(self.timeout),
-            "idle_in_transaction_session_timeout": _milliseconds(
+            "statement_timeout": milliseconds(self.timeout),
+            "idle_in_transaction_session_timeout": milliseconds(
                 self.settings.source_snapshot_seconds
             ),
         }
         if self._snapshot:
             statements.append(f"set transaction snapshot {_literal(self._snapshot)}")
             # A queued ALTER TABLE waits for the holder, and we would wait behind it for ever.
-            settings["lock_timeout"] = _milliseconds(self.settings.source_lock_seconds)
+            settings["lock_timeout"] = milliseconds(self.settings.source_lock_seconds)
         statements += [f"set local {name} = {_literal(value)}" for name, value in settings.items()]
         with self._classifying():
             try:
@@ -234,7 +234,7 @@ class PostgresDriver(RangeDriver):
                 f"A table was locked for longer than {variable('source_lock_seconds')}, perhaps "
                 "by a change that waits for this read to end.",
             )
-        if state.startswith(_PASSING):
+        if state.startswith(PASSING_STATES):
             return failures.interrupted(message)
         if state == "42501":
             return failures.not_granted(message)
@@ -247,7 +247,7 @@ class PostgresDriver(RangeDriver):
         return failures.query_failed(message)
 
 
-def _milliseconds(seconds: float) -> str:
+def milliseconds(seconds: float) -> str:
     return str(min(ceil(seconds * 1000), 2**31 - 1))
 
 

@@ -1,0 +1,1 @@
+"""Loads: steps that keep a reporting database filled."""

@@ -1,0 +1,153 @@
+"""The program of a load's run: each step once those before it have succeeded."""
+
+import asyncio
+import time
+from datetime import datetime, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import structlog
+from google.protobuf.timestamp_pb2 import Timestamp
+from sqlalchemy import Connection, Row
+
+from pressrun.api.refresher.v1.load_pb2 import Load, LoadRun, LoadStep, StepRun
+from pressrun.api.refresher.v1.refresh_pb2 import Refresh
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import (
+    Aborted,
+    DeadlineExceeded,
+    FailedPrecondition,
+    PressrunError,
+    Unavailable,
+)
+from pressrun.runtime.failures import to_failure
+from pressrun_refresher.loads import rules, store
+from pressrun_refresher.loads.steps import Shared, StepAttempt, Stepping
+from pressrun_refresher.loads.windows import window_end
+from pressrun_refresher.pipeline import lifecycle
+from pressrun_refresher.pipeline.attempt import Attempt, Publication, Replica, side_by_side
+from pressrun_refresher.pipeline.runner import OWN_OUTAGES
+
+log = structlog.get_logger()
+
+_DONE = (StepRun.STATE_SUCCEEDED, StepRun.STATE_SKIPPED)
+_ENDS_THE_ATTEMPT = ("CLAIM_LOST", *OWN_OUTAGES)
+
+
+class Loading:
+    def __init__(self, replica: Replica, stepping: Stepping) -> None:
+        self._replica = replica
+        self._stepping = stepping
+
+    async def run(self, attempt: Attempt) -> Publication:
+        load, record = await attempt.write(self._begin, attempt.pipeline)
+        attempt.log_as(name=load.name)
+        run = _Run(self._replica, self._stepping, attempt, load, record)
+        await side_by_side(run.step_in_turn(step) for step in load.definition.steps)
+        failed = [step for step in record.steps if step.state == StepRun.STATE_FAILED]
+        if failed:
+            others = ", ".join(step.name for step in failed[1:])
+            # Whatever its kind, the step has had its attempts.
+            raise FailedPrecondition(
+                failed[0].failure.reason,
+                f"Step {failed[0].name}: {failed[0].failure.message}"
+                + (f" Also failed: {others}." if others else ""),
+            )
+        return lambda tx, now: sum(step.row_count for step in record.steps)
+
+    def _begin(self, tx: Connection, pipeline: Row[Any]) -> tuple[Row[Any], LoadRun]:
+        """Every step of every attempt has one end for its window.
+
+        So a script that follows a copy never looks at a span that the copy has not brought yet.
+        """
+        load, now = store.get(tx, pipeline.subject_id), self._replica.runtime.clock()
+        before = pipeline.load_steps or LoadRun(updated_to=_end_of_windows(load.definition, now))
+        done = {step.name: step for step in before.steps if step.state in _DONE}
+        record = LoadRun(updated_to=before.updated_to)
+        for step in load.definition.steps:
+            waiting = StepRun(name=step.name, state=StepRun.STATE_WAITING)
+            record.steps.append(done.get(step.name, waiting))
+        begun = {"state": Refresh.STATE_RUNNING, "start_time": pipeline.start_time or now}
+        lifecycle.change(tx, pipeline.id, load_steps=record, **begun)
+        return load, record
+
+
+def _end_of_windows(load: Load, now: datetime) -> Timestamp | None:
+    return to_timestamp(window_end(now, rules.lag_of(load), ZoneInfo(rules.zone_of(load))))
+
+
+class _Run:
+    def __init__(
+        self,
+        replica: Replica,
+        stepping: Stepping,
+        attempt: Attempt,
+        load: Row[Any],
+        record: LoadRun,
+    ) -> None:
+        self._replica = replica
+        self._stepping = stepping
+        self._attempt = attempt
+        self._record = record
+        self._shared = Shared(load, record.updated_to)
+        self._steps = {step.name: step for step in record.steps}
+        self._ended = {name: asyncio.Event() for name in self._steps}
+        self._room = asyncio.Semaphore(attempt.settings.max_plan_tasks)
+        self._saving = asyncio.Lock()
+
+    async def step_in_turn(self, step: LoadStep) -> None:
+        for name in step.after:
+            await self._ended[name].wait()
+        if self._steps[step.name].state not in _DONE:
+            if all(self._steps[name].state in _DONE for name in step.after):
+                async with self._room:
+                    await self._show(step, StepRun(state=StepRun.STATE_RUNNING))
+                    outcome = await self._timed(step)
+            else:
+                outcome = StepRun(state=StepRun.STATE_BLOCKED)
+            await self._show(step, outcome)
+            self._log(step, outcome)
+        self._ended[step.name].set()
+
+    async def _timed(self, step: LoadStep) -> StepRun:
+        started = time.monotonic()
+        outcome = await self._with_retries(step)
+        outcome.duration.FromTimedelta(timedelta(seconds=time.monotonic() - started))
+        return outcome
+
+    async def _with_retries(self, step: LoadStep) -> StepRun:
+        settings, tries = self._attempt.settings, 0
+        while True:
+            tries += 1
+            try:
+                attempt = StepAttempt(self._replica, self._attempt.pipeline, step.name)
+                return await self._stepping.do(attempt, self._shared, step)
+            except PressrunError as error:
+                if error.reason in _ENDS_THE_ATTEMPT:
+                    raise
+                may_pass = isinstance(error, Aborted | Unavailable | DeadlineExceeded)
+                if not may_pass or tries >= settings.refresh_attempts:
+                    return StepRun(state=StepRun.STATE_FAILED, failure=to_failure(error))
+            await asyncio.sleep(settings.task_retry_seconds * 2 ** (tries - 1))
+
+    async def _show(self, step: LoadStep, outcome: StepRun) -> None:
+        def save(tx: Connection) -> None:
+            lifecycle.change(tx, self._attempt.pipeline.id, load_steps=self._record)
+            self._replica.runtime.database.signal(tx, self._attempt.pipeline.id)
+
+        outcome.name = step.name
+        async with self._saving:
+            self._steps[step.name].CopyFrom(outcome)
+            await self._attempt.write(save)
+
+    def _log(self, step: LoadStep, outcome: StepRun) -> None:
+        state = StepRun.State.Name(outcome.state).removeprefix("STATE_").lower()
+        failed = outcome.HasField("failure")
+        (log.warning if failed else log.info)(
+            f"{step.name}: {state}",
+            rows=outcome.row_count,
+            seconds=round(outcome.duration.ToTimedelta().total_seconds(), 3),
+            load=self._attempt.pipeline.id,
+            name=self._shared.load.name,
+            **({"error": outcome.failure.message} if failed else {}),
+        )

@@ -1,0 +1,121 @@
+"""`LoadService`."""
+
+from collections.abc import AsyncIterator
+
+from google.protobuf.empty_pb2 import Empty
+from sqlalchemy import Connection, select
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.refresher.v1 import load_pb2 as pb
+from pressrun.api.refresher.v1.refresh_pb2 import Refresh
+from pressrun.runtime.errors import Cancelled
+from pressrun.runtime.rpc.paging import fetch_page
+from pressrun.runtime.service import Runtime
+from pressrun_refresher.loads import store
+from pressrun_refresher.loads.editing import LoadEditor
+from pressrun_refresher.loads.starting import Starting
+from pressrun_refresher.loads.times import Times
+from pressrun_refresher.pipeline.lifecycle import Lifecycle
+from pressrun_refresher.pipeline.logins import Logins
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.tables import loads, pipelines
+
+
+class LoadService:
+    def __init__(
+        self,
+        runtime: Runtime[RefresherSettings],
+        logins: Logins,
+        lifecycle: Lifecycle,
+        starting: Starting,
+    ) -> None:
+        self._runtime = runtime
+        self._database = runtime.database
+        self._lifecycle = lifecycle
+        self._starting = starting
+        self._editor = LoadEditor(runtime, logins, lifecycle)
+        self._times = Times(runtime, logins)
+
+    async def create_load(self, request: pb.CreateLoadRequest, caller: Caller) -> pb.Load:
+        return await self._editor.create(caller, request.load)
+
+    async def get_load(self, request: pb.GetLoadRequest, caller: Caller) -> pb.Load:
+        return await self._database.read(
+            lambda tx: store.to_message(tx, store.get_open(tx, caller, request.name))
+        )
+
+    async def list_loads(
+        self, request: pb.ListLoadsRequest, caller: Caller
+    ) -> pb.ListLoadsResponse:
+        def read(tx: Connection) -> pb.ListLoadsResponse:
+            query = select(loads).filter_by(account_id=caller.account_id)
+            closed = [row.id for row in tx.execute(query) if not store.is_open(caller, row)]
+            page = fetch_page(tx, query.where(loads.c.id.not_in(closed)), loads.c.name, request)
+            found = [store.to_message(tx, row) for row in page.rows]
+            return pb.ListLoadsResponse(loads=found, next_page_token=page.next_token)
+
+        return await self._database.read(read)
+
+    async def update_load(self, request: pb.UpdateLoadRequest, caller: Caller) -> pb.Load:
+        return await self._editor.update(caller, request)
+
+    async def delete_load(self, request: pb.DeleteLoadRequest, caller: Caller) -> Empty:
+        await self._database.write(self._editor.delete, caller, request.name)
+        return Empty()
+
+    async def run_load(self, request: pb.RunLoadRequest, caller: Caller) -> pb.LoadRun:
+        def ask(tx: Connection) -> pb.LoadRun:
+            load = store.get_open(tx, caller, request.name, lock=True)
+            run_id = self._starting.ask(tx, load, Refresh.TRIGGER_REQUEST)
+            self._runtime.audit(tx, caller, "load.run", load.name)
+            return store.get_run(tx, caller, run_id)
+
+        return await self._database.write(ask)
+
+    async def get_load_run(self, request: pb.GetLoadRunRequest, caller: Caller) -> pb.LoadRun:
+        return await self._database.read(store.get_run, caller, request.id)
+
+    async def list_load_runs(
+        self, request: pb.ListLoadRunsRequest, caller: Caller
+    ) -> pb.ListLoadRunsResponse:
+        def read(tx: Connection) -> pb.ListLoadRunsResponse:
+            load = store.get_open(tx, caller, request.load)
+            page = fetch_page(tx, store.runs_of(load.id), pipelines.c.id, request, descending=True)
+            runs = [store.run_message(row, load.name) for row in page.rows]
+            return pb.ListLoadRunsResponse(load_runs=runs, next_page_token=page.next_token)
+
+        return await self._database.read(read)
+
+    async def watch_load_run(
+        self, request: pb.WatchLoadRunRequest, caller: Caller
+    ) -> AsyncIterator[pb.LoadRun]:
+        run = pb.LoadRun()
+        async with self._lifecycle.changes(request.id) as changes:
+            while not run.HasField("end_time"):
+                await anext(changes)
+                sent, run = run, await self._database.read(store.get_run, caller, request.id)
+                if run != sent:
+                    yield run
+
+    async def cancel_load_run(self, request: pb.CancelLoadRunRequest, caller: Caller) -> pb.LoadRun:
+        def cancel(tx: Connection) -> pb.LoadRun:
+            if not store.get_run(tx, caller, request.id).HasField("end_time"):
+                stop = Cancelled("LOAD_CANCELLED", f"{caller.name} cancelled the run.")
+                self._lifecycle.cancel(
+                    tx, pipelines.c.id == request.id, stop, self._runtime.clock()
+                )
+                self._runtime.audit(tx, caller, "load.cancel", request.id)
+            return store.get_run(tx, caller, request.id)
+
+        return await self._database.write(cancel)
+
+    async def get_step_times(self, request: pb.GetStepTimesRequest, caller: Caller) -> pb.StepTimes:
+        return await self._times.get(caller, request.name)
+
+    async def set_step_time(self, request: pb.SetStepTimeRequest, caller: Caller) -> pb.StepTime:
+        return await self._times.move(caller, request.name, request.step, request.time)
+
+    async def clear_step_time(
+        self, request: pb.ClearStepTimeRequest, caller: Caller
+    ) -> pb.StepTime:
+        return await self._times.move(caller, request.name, request.step, None)

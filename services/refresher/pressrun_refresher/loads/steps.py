@@ -1,0 +1,170 @@
+"""The service's part of one step: read its time, get its rows, and have a worker write them."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import structlog
+from google.protobuf.timestamp_pb2 import Timestamp
+from sqlalchemy import Row
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.common.v1.manifest_pb2 import Manifest
+from pressrun.api.refresher.v1.load_pb2 import LoadStep, StepRun
+from pressrun.api.refresher.v1.load_work_pb2 import LoadResult, LoadTask
+from pressrun.api.refresher.v1.work_pb2 import Step
+from pressrun.runtime.clock import from_timestamp, to_timestamp
+from pressrun.runtime.errors import FailedPrecondition, PressrunError
+from pressrun.runtime.messages import pack
+from pressrun.runtime.service import Runtime
+from pressrun_refresher.collection import Collection
+from pressrun_refresher.loads import rules, step_times
+from pressrun_refresher.loads.owners import target_login
+from pressrun_refresher.loads.targets.connect import kind_at, open_target
+from pressrun_refresher.loads.windows import window
+from pressrun_refresher.pipeline.attempt import Attempt, Grant, Replica
+from pressrun_refresher.pipeline.lifecycle import Lifecycle
+from pressrun_refresher.pipeline.logins import Login
+from pressrun_refresher.pipeline.reading import Wanted, read_all
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.sources.connect import shares_snapshots
+from pressrun_refresher.views import rules as view_rules
+from pressrun_refresher.views import store as views
+from pressrun_refresher.views.reading import ViewReader
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the steps of a run have in common."""
+
+    load: Row[Any]
+    updated_to: Timestamp
+    sqlite_writer: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Steps take turns here, where waiting holds no worker and has no time limit."""
+
+
+class StepAttempt(Attempt):
+    """The run's attempt, for one step. The others go on if it fails."""
+
+    def __init__(self, replica: Replica, pipeline: Row[Any], name: str) -> None:
+        super().__init__(replica, pipeline)
+        self._name = name
+        self._started = time.monotonic()
+
+    def log_step(self, name: str, rows: int | None, **facts: object) -> None:
+        seconds = round(time.monotonic() - self._started, 3)
+        log.info(
+            f"{self._name}: {name}", rows=rows, seconds=seconds, load=self.pipeline.id, **facts
+        )
+
+    @asynccontextmanager
+    async def admitted(self, login: Login, *, holder: bool = False) -> AsyncIterator[Grant]:
+        """Gives the sessions back after an error too, as other steps may be waiting for them."""
+        failure = None
+        async with super().admitted(login, holder=holder) as grant:
+            try:
+                yield grant
+            except PressrunError as error:
+                failure = error
+        if failure:
+            raise failure
+
+
+class Stepping:
+    def __init__(
+        self,
+        runtime: Runtime[RefresherSettings],
+        lifecycle: Lifecycle,
+        reader: ViewReader,
+        collection: Collection,
+    ) -> None:
+        self._database = runtime.database
+        self._lifecycle = lifecycle
+        self._reader = reader
+        self._collection = collection
+
+    async def do(self, attempt: StepAttempt, run: Shared, step: LoadStep) -> StepRun:
+        target = await target_login(attempt.logins, run.load)
+        url, zone = target.resolved.url, rules.zone_of(run.load.definition)
+        async with attempt.admitted(target), open_target(url, zone, attempt.settings) as session:
+            mark = await step_times.read(session, run.load.name, step.name)
+        if mark.run_id == attempt.pipeline.id:
+            return StepRun(state=StepRun.STATE_SUCCEEDED)
+        end = from_timestamp(run.updated_to)
+        is_incremental = bool(rules.parameters_of(step, kind_at(url).dialect))
+        if mark.time and (step.once or (is_incremental and mark.time >= end)):
+            return StepRun(state=StepRun.STATE_SKIPPED)
+
+        task = LoadTask(
+            load=run.load.name,
+            run_id=attempt.pipeline.id,
+            step=step,
+            stored_time=to_timestamp(mark.time),
+            updated_to=run.updated_to,
+        )
+        source = await attempt.logins.login(target.caller, step.connection) if step.sql else None
+        if source and not _can_stream(source, target):
+            wanted = Wanted(step.sql, zone, parameters=window(mark.time, end), key=step.key)
+            task.rows.CopyFrom((await read_all(attempt, source, [wanted]))[0])
+            source = None
+        elif step.view:
+            task.rows.CopyFrom(await self._rows_of(attempt, target.caller, step.view))
+
+        async with AsyncExitStack() as stack:
+            if not shares_snapshots(url):
+                await stack.enter_async_context(run.sqlite_writer)
+            result = await _write(attempt, task, source, target, zone)
+        return StepRun(
+            state=StepRun.STATE_SUCCEEDED,
+            row_count=result.row_count if result.HasField("row_count") else None,
+            updated_from=to_timestamp(mark.time) if is_incremental else None,
+        )
+
+    async def _rows_of(self, attempt: Attempt, owner: Caller, name: str) -> Manifest:
+        """A refresh under way is waited for, so a schedule can name a view and its load."""
+        view = await self._database.read(views.get_readable, owner, name)
+        for refresh in (await self._database.read(views.unfinished_refreshes, view.id))[-1:]:
+            ended = await self._lifecycle.ended(refresh.id)
+            if ended and ended.failure is not None:
+                raise FailedPrecondition(ended.failure.reason, ended.failure.message).within(
+                    f"View {name}"
+                )
+        view = await self._reader.with_result(owner, name)
+        if view.result is None:
+            login = await attempt.logins.login(owner, view.definition.connection)
+            return (await read_all(attempt, login, [view_rules.query_of(view.definition)]))[0]
+        rows: Manifest = view.result.manifest
+        await attempt.write(self._collection.name_also, attempt.pipeline.id, [rows])
+        return rows
+
+
+def _can_stream(source: Login, target: Login) -> bool:
+    """Between PostgreSQL databases, whose declared types hold for every row, no file is needed."""
+    apart = source.resolved.connection_id != target.resolved.connection_id
+    both = shares_snapshots(source.resolved.url) and shares_snapshots(target.resolved.url)
+    return both and (apart or target.resolved.max_sessions > 1)
+
+
+async def _write(
+    attempt: Attempt, task: LoadTask, source: Login | None, target: Login, zone: str
+) -> LoadResult:
+    logins = {login.resolved.connection_id: login for login in (source, target) if login}
+    twice = source is not None and len(logins) == 1
+    async with AsyncExitStack() as stack:
+        # In one order, so that two loads that go opposite ways cannot wait for each other.
+        grants = {
+            key: await stack.enter_async_context(attempt.admitted(logins[key], holder=twice))
+            for key in sorted(logins)
+        }
+        writing = grants[target.resolved.connection_id]
+        step = Step(task=pack(task), target=writing.step(task, zone).source)
+        if source:
+            step.source.CopyFrom(grants[source.resolved.connection_id].step(task, zone).source)
+        (result,) = await attempt.run([step], writing)
+    assert isinstance(result, LoadResult)
+    return result

@@ -1,0 +1,125 @@
+"""Loads' rows and their runs': finding them, who may see them, and how they are shown."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select, select, update
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.refresher.v1.load_pb2 import Load, LoadRun, StepRun
+from pressrun.definition.problems import quoted
+from pressrun.runtime.clock import to_timestamp
+from pressrun.runtime.errors import NotFound, PermissionDenied
+from pressrun.runtime.permissions import is_admin
+from pressrun_refresher.pipeline import lifecycle
+from pressrun_refresher.pipeline.lifecycle import Kind
+from pressrun_refresher.tables import loads, pipelines
+
+
+def not_found(name: str) -> NotFound:
+    return NotFound(
+        "LOAD_NOT_FOUND",
+        f"There is no load {quoted(name)} in this account. Check the spelling, or create it.",
+    )
+
+
+def find(tx: Connection, account_id: str, name: str, *, lock: bool = False) -> Row[Any] | None:
+    query = select(loads).filter_by(account_id=account_id, name=name)
+    return tx.execute(query.with_for_update() if lock else query).first()
+
+
+def get(tx: Connection, load_id: str) -> Row[Any]:
+    if load := tx.execute(select(loads).filter_by(id=load_id)).first():
+        return load
+    raise NotFound("LOAD_NOT_FOUND", "The load has been deleted.")
+
+
+def get_open(tx: Connection, caller: Caller, name: str, *, lock: bool = False) -> Row[Any]:
+    load = find(tx, caller.account_id, name, lock=lock)
+    if load is None:
+        raise not_found(name)
+    check_open(caller, load)
+    return load
+
+
+def get_own(tx: Connection, caller: Caller, name: str, *, lock: bool = False) -> Row[Any]:
+    load = get_open(tx, caller, name, lock=lock)
+    if not _is_own(caller, load):
+        raise PermissionDenied(
+            "NOT_YOUR_LOAD",
+            f"The load {name} belongs to {load.owner}. Ask them, or an administrator.",
+        )
+    return load
+
+
+def is_open(caller: Caller, load: Row[*tuple[Any, ...]]) -> bool:
+    return _is_own(caller, load) or not set(caller.roles).isdisjoint(load.definition.runners)
+
+
+def check_open(caller: Caller, load: Row[Any]) -> None:
+    if not is_open(caller, load):
+        raise PermissionDenied(
+            "LOAD_NOT_SHARED",
+            f"The load {load.name} is not open to {caller.name}. "
+            f"Its owner can add a role of {caller.name}'s to its runners.",
+        )
+
+
+def change(tx: Connection, load_id: str, **values: object) -> None:
+    tx.execute(update(loads).where(loads.c.id == load_id), values)
+
+
+def runs_of(load_id: str) -> Select[Any]:
+    return select(pipelines).filter_by(subject_id=load_id, kind=Kind.LOAD)
+
+
+def newest_run(tx: Connection, load_id: str) -> Row[Any] | None:
+    return tx.execute(runs_of(load_id).order_by(pipelines.c.id.desc()).limit(1)).first()
+
+
+def get_run(tx: Connection, caller: Caller, run_id: str) -> LoadRun:
+    run = lifecycle.find(tx, run_id)
+    if run is None or (run.kind, run.account_id) != (Kind.LOAD, caller.account_id):
+        raise NotFound(
+            "LOAD_RUN_NOT_FOUND",
+            f"There is no load run {quoted(run_id)}. Its load may have been deleted.",
+        )
+    load = get(tx, run.subject_id)
+    check_open(caller, load)
+    return run_message(run, load.name)
+
+
+def run_message(run: Row[Any], load: str) -> LoadRun:
+    message = LoadRun(
+        id=run.id,
+        load=load,
+        state=run.state,
+        trigger=run.trigger,
+        failure=run.failure,
+        create_time=to_timestamp(run.create_time),
+        start_time=to_timestamp(run.start_time),
+        end_time=to_timestamp(run.end_time),
+    )
+    message.MergeFrom(run.load_steps or LoadRun())
+    for step in message.steps:
+        if run.end_time and step.state in (StepRun.STATE_WAITING, StepRun.STATE_RUNNING):
+            step.state = StepRun.STATE_CANCELLED
+    return message
+
+
+def to_message(tx: Connection, load: Row[Any]) -> Load:
+    message = Load(
+        id=load.id,
+        owner=load.owner,
+        next_run_time=to_timestamp(load.next_run_time),
+        create_time=to_timestamp(load.create_time),
+        update_time=to_timestamp(load.update_time),
+    )
+    message.MergeFrom(load.definition)
+    if run := newest_run(tx, load.id):
+        message.last_run.CopyFrom(run_message(run, load.name))
+        message.last_run.ClearField("steps")
+    return message
+
+
+def _is_own(caller: Caller, load: Row[*tuple[Any, ...]]) -> bool:
+    return load.owner_id == caller.principal_id or is_admin(caller)

@@ -1,0 +1,115 @@
+"""What a load can ask of its target. Every failure is a `PressrunError`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from pressrun.definition.model import Scalar
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    """As the database spells it."""
+    stands_for: str = ""
+    """In a staging table: the column that errors name instead."""
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Target(ABC):
+    """One connection that may write. Closing it undoes whatever was not committed.
+
+    Statements of our own take `$1` for their first argument, and a datetime as `time_type`.
+    """
+
+    dialect: ClassVar[str]
+    time_type: ClassVar[str]
+    update: ClassVar[str] = "update"
+    """How an UPDATE starts that fails on any conflict."""
+
+    @abstractmethod
+    async def open(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Also ends a statement that is running."""
+
+    @abstractmethod
+    async def begin(self) -> None: ...
+
+    @abstractmethod
+    async def commit(self) -> None: ...
+
+    @abstractmethod
+    async def execute(self, sql: str, *arguments: object) -> None: ...
+
+    @abstractmethod
+    async def fetch(self, sql: str, *arguments: object) -> Sequence[Sequence[Any]]: ...
+
+    @abstractmethod
+    async def run_authored(self, sql: str) -> int:
+        """One statement of a script. Gives the rows that it inserted, updated or deleted."""
+
+    @abstractmethod
+    async def take_over(self, name: str) -> None:
+        """Lock a name for this transaction. Whoever else holds it is stale, and is thrown out."""
+
+    @abstractmethod
+    async def lock_name(self, name: str) -> None:
+        """Wait for a lock on a name, which lasts for this transaction."""
+
+    @abstractmethod
+    async def keep_writers_out(self, name: str) -> None:
+        """Of a table, for this transaction. Readers go on."""
+
+    @abstractmethod
+    async def columns(self, table: str) -> list[Column]:
+        """None if there is no such table."""
+
+    @abstractmethod
+    async def fill(
+        self, table: str, columns: Sequence[Column], batches: AsyncIterator[pa.RecordBatch]
+    ) -> int:
+        """Add rows, and count them. A value that its column would change is an error."""
+
+    @abstractmethod
+    async def add_key(self, table: str, names: Sequence[str]) -> None:
+        """Make these quoted columns unique."""
+
+    @abstractmethod
+    async def ready_for_join(self, stage: str, names: Sequence[str]) -> None:
+        """Give the planner what it needs to join a table that has just been filled."""
+
+    @abstractmethod
+    async def insert_unmatched(
+        self, name: str, names: Sequence[str], stage: str, match: str
+    ) -> None:
+        """Add the rows `s` of `stage` for which no row `t` of the table meets `match`."""
+
+    @abstractmethod
+    def table_name(self, table: str) -> str:
+        """A step's `table` as SQL. It is what other methods take as a table's `name`."""
+
+    @abstractmethod
+    def type_for(self, field: pa.Field) -> str:
+        """A type that holds every value of the field exactly."""
+
+    @abstractmethod
+    def same(self, left: str, right: str) -> str:
+        """A condition under which NULL equals NULL."""
+
+    @abstractmethod
+    def time_literal(self, value: Scalar | None) -> str:
+        """An end of a window, for a script."""
+
+    @abstractmethod
+    def read_time(self, value: Any, column: str) -> datetime:
+        """In UTC, from what a column of `time_type` holds."""

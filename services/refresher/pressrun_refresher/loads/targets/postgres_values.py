@@ -1,0 +1,132 @@
+"""Batches as the text of a `COPY`, with no value that PostgreSQL would change as it read it."""
+
+import re
+from collections.abc import Sequence
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from pressrun.tables.columns import Kind, kind_of
+from pressrun.tables.digits import float_text, without_exponents
+from pressrun.tables.kernels import concat
+from pressrun.tables.text import column_text
+from pressrun_refresher.loads.targets import failures
+from pressrun_refresher.loads.targets.interface import Column
+
+_TYPES = {
+    Kind.NULL: "text",
+    Kind.BOOLEAN: "boolean",
+    Kind.INTEGER: "bigint",
+    Kind.FLOAT: "double precision",
+    Kind.NUMBER: "numeric",
+    Kind.TEXT: "text",
+    Kind.BINARY: "bytea",
+    Kind.DATE: "date",
+    Kind.TIME: "time without time zone",
+    Kind.TIMESTAMP: "timestamp without time zone",
+    Kind.INSTANT: "timestamp with time zone",
+}
+_FLOATS = {"real": pa.float32(), "double precision": pa.float64()}
+_INTEGERS = ("smallint", "integer", "bigint")
+_SIZE = re.compile(r"\((\d+)(?:,(-?\d+))?\)")
+_UTC = ZoneInfo("UTC")
+
+# Texts that lose something in a column that has no place for it.
+_LEADING_ZERO = r"^\s*[-+]?0\d"
+_DAY = r"\d-\d\d-\d"
+_TIME_OF_DAY = r"\d[ T][0:.]*[1-9]"
+_OFFSET = r":\d\d(\.\d*)?\s*([Zz]|UTC|[-+]\d)"
+
+
+def type_for(field: pa.Field) -> str:
+    if kind_of(field) is Kind.DECIMAL:
+        return f"numeric({field.type.precision},{field.type.scale})"
+    return "numeric(20,0)" if field.type == pa.uint64() else _TYPES[kind_of(field)]
+
+
+def as_csv(batch: pa.RecordBatch, columns: Sequence[Column]) -> memoryview:
+    """Arrow quotes every text and never a NULL, which is how `COPY` tells the two apart."""
+    arrays = [
+        _for_column(array, field, column)
+        for array, field, column in zip(batch.columns, batch.schema, columns, strict=True)
+    ]
+    sink = pa.BufferOutputStream()
+    options = csv.WriteOptions(include_header=False, batch_size=batch.num_rows)
+    csv.write_csv(pa.RecordBatch.from_arrays(arrays, names=batch.schema.names), sink, options)
+    return memoryview(sink.getvalue())
+
+
+def _for_column(array: pa.Array, field: pa.Field, column: Column) -> pa.Array:
+    kind, is_own_type = kind_of(field), column.type == type_for(field)
+    if kind is Kind.INTEGER and column.type in _INTEGERS:
+        return array
+    if is_own_type and kind in (Kind.BOOLEAN, Kind.DECIMAL, Kind.TEXT):
+        return array
+    if is_own_type and kind is Kind.INSTANT:
+        return concat(array.cast(pa.timestamp("us")).cast(pa.string()), "Z")
+    text = column_text(array, field, _UTC)
+    if not is_own_type:
+        changed = text.filter(_would_change(text, kind, column.type))
+        if len(changed):
+            raise failures.inexact(column, changed[0].as_py())
+    return text
+
+
+def _would_change(text: pa.StringArray, kind: Kind, declared: str) -> pa.BooleanArray:
+    """What the server does not refuse by itself."""
+    base = _SIZE.sub("", declared)
+    if base in _FLOATS:
+        return _changes_as_float(text, _FLOATS[base])
+    size = _SIZE.search(declared)
+    patterns = _losses(base, kind, size and int(size[1]), (size and size[2] and int(size[2])) or 0)
+    if not patterns:
+        return pa.repeat(False, len(text))
+    if base in ("numeric", "money") and kind is Kind.FLOAT:
+        text = without_exponents(text)
+    return pc.match_substring_regex(text, "|".join(patterns))
+
+
+def _losses(base: str, kind: Kind, size: int | None, scale: int) -> list[str]:
+    fraction = _beyond(6 if size is None else size)
+    match base:
+        case "numeric" if size is not None:
+            return [_LEADING_ZERO, _beyond(scale), r"\d[eE]"]
+        case "money":
+            return [_LEADING_ZERO, _beyond(2)]
+        case "numeric" | "smallint" | "integer" | "bigint":
+            return [_LEADING_ZERO]
+        case "date":
+            return [_TIME_OF_DAY, _OFFSET]
+        case "time without time zone":
+            return [_DAY, _OFFSET, fraction]
+        case "time with time zone":
+            return [_DAY, fraction]
+        case "timestamp without time zone":
+            return [_OFFSET, fraction]
+        case "timestamp with time zone" | "interval":
+            return [fraction]
+        case "bytea" if kind is not Kind.BINARY:
+            return [r"\\"]
+    return []
+
+
+def _beyond(places: int) -> str:
+    """A digit other than 0, further than this after the point."""
+    if places < 0:
+        return rf"[1-9]\d{{0,{-places - 1}}}(\.|$)|{_beyond(0)}"
+    return rf"\.\d{{{places}}}\d*[1-9]"
+
+
+def _changes_as_float(text: pa.StringArray, held: pa.DataType) -> pa.BooleanArray:
+    try:
+        kept = float_text(text.cast(held))
+        return pc.not_equal(_plain(kept), _plain(text))
+    except pa.ArrowInvalid:
+        return pc.invert(pc.match_substring_regex(text, r"^-?(\d+(\.\d+)?|Infinity|NaN)$"))
+
+
+def _plain(numbers: pa.StringArray) -> pa.StringArray:
+    trimmed = pc.replace_substring_regex(without_exponents(numbers), r"(\.\d*?)0+$", r"\1")
+    return pc.utf8_rtrim(trimmed, ".")

@@ -1,0 +1,73 @@
+"""Showing, setting and clearing steps' times, which only the target knows."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import Row
+
+from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.refresher.v1.load_pb2 import StepTime, StepTimes
+from pressrun.definition.problems import quoted, suggestion
+from pressrun.runtime.errors import FailedPrecondition, NotFound, Unavailable
+from pressrun.runtime.service import Runtime
+from pressrun_refresher.loads import rules, step_times, store
+from pressrun_refresher.loads.owners import target_login
+from pressrun_refresher.loads.targets.connect import open_target
+from pressrun_refresher.loads.targets.interface import Target
+from pressrun_refresher.pipeline.logins import Logins
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.views.watermarks import parse_instant
+
+
+class Times:
+    def __init__(self, runtime: Runtime[RefresherSettings], logins: Logins) -> None:
+        self._runtime = runtime
+        self._database = runtime.database
+        self._logins = logins
+
+    async def get(self, caller: Caller, name: str) -> StepTimes:
+        load = await self._database.read(store.get_open, caller, name)
+        times = StepTimes()
+        async with self._target(load) as target:
+            for step in load.definition.steps:
+                mark = await step_times.read(target, name, step.name)
+                times.steps.append(_to_message(step.name, mark.time))
+        return times
+
+    async def move(self, caller: Caller, name: str, step: str, text: str | None) -> StepTime:
+        """With no `text`, the time is cleared."""
+        load = await self._database.read(store.get_own, caller, name)
+        known = [each.name for each in load.definition.steps]
+        if step not in known:
+            hint = suggestion(step, known)
+            raise NotFound("STEP_NOT_FOUND", f"The load has no step {quoted(step)}. {hint}")
+        zone = ZoneInfo(rules.zone_of(load.definition))
+        time = None if text is None else parse_instant(text, zone)
+        async with self._target(load) as target:
+            await step_times.begin(target)
+            if time:
+                await step_times.write(target, name, step, time, None)
+            else:
+                await step_times.remove(target, name, step)
+            await target.commit()
+        action = "load.set_time" if time else "load.clear_time"
+        await self._database.write(self._runtime.audit, caller, action, f"{name}/{step}")
+        return _to_message(step, time)
+
+    @asynccontextmanager
+    async def _target(self, load: Row[Any]) -> AsyncIterator[Target]:
+        url = (await target_login(self._logins, load)).resolved.url
+        zone, settings = rules.zone_of(load.definition), self._runtime.settings
+        try:
+            async with open_target(url, zone, settings, patient=False) as target:
+                yield target
+        except Unavailable as error:
+            # It is not Pressrun that is away, so a client should not keep trying.
+            raise FailedPrecondition(error.reason, error.message) from None
+
+
+def _to_message(step: str, time: datetime | None) -> StepTime:
+    return StepTime(step=step, time=time.isoformat() if time else "")
