@@ -70,7 +70,6 @@ def test_decimals_work_with_integers_strings_and_the_libraries(lua):
         "decimal(0.1 + 0.2)": "0.30000000000000004",
         "decimal(1e21)": "1000000000000000000000",
         "decimal('1.10') == decimal('1.1')": "true",
-        "decimal('0.00'):equals(0)": "true",
         "decimal('0.01') > 0": "true",
         "1 .. decimal('1.10') .. ' EUR'": "11.10 EUR",
         "tonumber(decimal('1.50'))": "1.5",

@@ -6,27 +6,32 @@ from lupa.lua54 import LuaRuntime
 
 from pressrun.definition.model import Code
 from pressrun.runtime.errors import InvalidArgument
+from pressrun.scripting.equality import OPERAND, with_decimal_equality
 
 # Lua cuts long chunk names short, so every script is loaded as "script" and renamed afterwards.
 _POSITION = re.compile(r"script:(\d+): (.*)", re.DOTALL)
 # A variable to be closed rules out tail calls, which would lose the line of `return f(input)`.
-_PROLOGUE = "local input = ...; local _ <close> = nil; local _; "
+_PROLOGUE = f"local input, {OPERAND} = ..., {OPERAND}; local _ <close> = nil; local _; "
 _COMPILE = b"function(text) return (select(2, load(text, '=script', 't'))) end"
 
 
 def check_syntax(code: Code) -> None:
     """Refuse a script that is not Lua 5.4. Nothing of it runs."""
     lua = LuaRuntime(encoding=None, register_eval=False, register_builtins=False)
-    problem: bytes | None = lua.eval(_COMPILE)(chunk_of(code))
+    problem: bytes | None = lua.eval(_COMPILE)(_as_written(code).encode())
     if problem is not None:
         place, message = locate(code, problem.decode(errors="replace"))
         raise InvalidArgument("LUA_SYNTAX", f"{place}: this is not valid Lua: {message}.")
 
 
 def chunk_of(code: Code) -> bytes:
+    """What runs for a script whose syntax has been checked."""
+    return with_decimal_equality(_as_written(code)).encode()
+
+
+def _as_written(code: Code) -> str:
     """The script as a chunk that takes `input`, padded so that Lua counts the author's lines."""
-    text = code.text.removeprefix("\ufeff")
-    return ("\n" * (code.line - 1) + _PROLOGUE + text).encode()
+    return "\n" * (code.line - 1) + _PROLOGUE + code.text.removeprefix("\ufeff")
 
 
 def locate(code: Code, problem: str) -> tuple[str, str]:

@@ -25,15 +25,24 @@ local function is_decimal(value)
   return metatable_of(value) == Decimal
 end
 
-local function parse(text)
+-- The units and scale, or nothing if the text spells no decimal.
+local function spelled(text)
   local minus, whole, fraction, rest = match(text, "^%s*([+-]?)(%d*)%.?(%d*)(%S*)%s*$")
   local exponent = rest == "" and 0 or rest and tonumber(match(rest, "^[eE]([+-]?%d%d?%d?%d?)$"))
   if not exponent or #whole + #fraction == 0 then
-    fail('"%s" is not a decimal. Write digits with an optional sign and point', text)
+    return nil
   end
   local units, scale = integers.parse(whole .. fraction, minus == "-"), #fraction - exponent
   if scale < 0 then
     return multiply(units, TEN[-scale]), 0
+  end
+  return units, scale
+end
+
+local function parse(text)
+  local units, scale = spelled(text)
+  if not units then
+    fail('"%s" is not a decimal. Write digits with an optional sign and point', text)
   end
   return units, scale
 end
@@ -73,7 +82,7 @@ end
 local function aligned_for_division(a, b)
   local x, y, scale = aligned(a, b)
   if y == 0 then
-    fail("a decimal was divided by zero. Test the divisor first, with x:equals(0)")
+    fail("a decimal was divided by zero. Test the divisor first")
   end
   return x, y, scale
 end
@@ -120,6 +129,15 @@ local function float_text(float)
     end
   end
   return format("%.17g", float)
+end
+
+-- Unlike the other operators, `==` takes any value and never fails.
+local function equals(value, other)
+  if number_type(other) == "float" then
+    other = float_text(other)
+  end
+  local is_spelled = type(other) == "string" and spelled(other)
+  return (is_spelled or is_decimal(other) or number_type(other)) and compare(value, other) == 0
 end
 
 function Decimal.__add(a, b)
@@ -169,7 +187,7 @@ function Decimal.__unm(a)
 end
 
 function Decimal.__eq(a, b)
-  return is_decimal(a) and is_decimal(b) and compare(a, b) == 0
+  return is_decimal(a) and equals(a, b)
 end
 
 function Decimal.__lt(a, b)
@@ -213,11 +231,6 @@ function methods.abs(value)
   return new(multiply(units, sign(units)), scale)
 end
 
--- Lua's `==` never asks a decimal when the other side is a plain number.
-function methods.equals(value, other)
-  return other ~= nil and compare(value, other) == 0
-end
-
 function methods.tointeger(value)
   local whole = methods.floor(value)
   local integer = tonumber(text_of(whole))
@@ -231,6 +244,7 @@ return {
   metatable = Decimal,
   methods = methods,
   is_decimal = is_decimal,
+  equals = equals,
   text_of = text_of,
   from = function(value)
     return new(parts(number_type(value) == "float" and float_text(value) or value))

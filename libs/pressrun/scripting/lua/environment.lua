@@ -1,6 +1,7 @@
 -- All that a script can reach. Whatever is not listed here does not exist for it.
 
 local decimal = require("decimal")
+local operand = require("equality")
 
 local format, gsub, match, rep = string.format, string.gsub, string.match, string.rep
 local find, sub = string.find, string.sub
@@ -83,6 +84,7 @@ return function()
   globals._G = globals
   globals.os = { clock = os.clock, date = os.date, difftime = os.difftime, time = os.time }
   globals.decimal = decimal.from
+  globals.__operand = operand
   globals.string.format = script_format
   globals.tonumber = also_for_decimals(tonumber, function(value)
     return tonumber(decimal.text_of(value))

@@ -1,6 +1,6 @@
 -- With no sales there is no ratio, and nil is shown as a dash.
 local function ratio(amount, base, places)
-  if decimal(base) ~= decimal(0) then
+  if base ~= 0 then
     return (amount / base):round(places)
   end
 end
