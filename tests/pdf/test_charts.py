@@ -130,6 +130,21 @@ def test_a_doughnut_lists_shares_around_its_total(tmp_path):
     assert {"2.50", "33.3%", "5.00", "66.7%", "7.50"} <= {word["text"] for word in page.words}
 
 
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([523.0600000000003, 303.9599999999999, 46.62], ["523.06", "303.96", "46.62"]),
+        ([2_000_000 / 3, 1 / 3, 0.0], ["666,666.67", "0.33", "0"]),
+        ([0.001 / 3, 0.0002, 0.0001], ["0.000333333", "0.0002", "0.0001"]),
+        ([1234.567891, 2.5, 1.0], ["1,234.567891", "2.5", "1"]),
+    ],
+)
+def test_only_long_fractions_are_rounded_without_a_format(tmp_path, values, labels):
+    [page] = render(tmp_path, chart("horizontal-bar"), t={"x": list("abc"), "y": values}).pages
+
+    assert [line.split()[1] for line in page.lines[:3]] == labels
+
+
 def test_horizontal_bars_continue_on_the_next_page_at_the_same_scale(tmp_path):
     names = [f"shop{n}" for n in range(90)]
     pdf = render(tmp_path, chart("horizontal-bar"), t={"x": names, "y": [90] + [10] * 89})

@@ -24,6 +24,7 @@ _DATES = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
 _MIDNIGHT = re.compile(r"\d{4}-\d\d-(\d\d)( 00:00:00([+-].*)?)?")
 _MONTH = "MMM yyyy"
 _LARGEST_EXPONENT = 100
+_LABEL_DIGITS = 6
 
 
 @dataclass(frozen=True)
@@ -50,17 +51,21 @@ class ChartData:
         return [value for series in self.series for value in series.values if value is not None]
 
     def texts(self, values: Sequence[Decimal | None]) -> list[str]:
-        """Without a format, values keep all their places."""
-        pattern = self.pattern
-        if pattern is None:
-            places = {places_of(value) for value in values if value is not None} or {0}
-            fraction = ("0" * min(places)).ljust(max(places), "#")
-            pattern = f"#,##0.{fraction}".rstrip(".")
-        return number_texts(values, pattern, self.zone)
+        """Without a format, long fractions are rounded: a sum of floats is 303.9599999999999."""
+        known = [value for value in values if value is not None]
+        most = max(map(places_of, known), default=0)
+        if most > _LABEL_DIGITS:
+            most = min(most, max(2, _LABEL_DIGITS - 1 - max(map(abs, known)).adjusted()))
+        return number_texts(values, self.pattern or plain_pattern(known, most), self.zone)
 
     def part(self, start: int, end: int) -> "ChartData":
         series = [replace(series, values=series.values[start:end]) for series in self.series]
         return replace(self, categories=self.categories[start:end], series=series)
+
+
+def plain_pattern(values: Sequence[Decimal], most_places: int) -> str:
+    least = min([most_places, *map(places_of, values)])
+    return f"#,##0.{('0' * least).ljust(most_places, '#')}".rstrip(".")
 
 
 def chart_data(chart: Chart, scope: Scope, document: Document) -> ChartData:

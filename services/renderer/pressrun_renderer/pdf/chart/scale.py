@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 
-from pressrun_renderer.pdf.chart.data import ChartData
+from pressrun_renderer.pdf.chart.data import ChartData, plain_pattern
 from pressrun_renderer.pdf.numbers import EXACT, number_texts, places_of
 
 _EMPTY_FRACTION = re.compile(r"(?<=\d)\.0+(?!\d)")
@@ -81,7 +81,8 @@ def _labels(ticks: Sequence[Decimal], data: ChartData) -> list[str]:
         exponent, unit = (9, "bn") if step >= 500_000_000 else (6, "M")
         texts = number_texts([tick.scaleb(-exponent) for tick in ticks], "#,##0.#", data.zone)
         return [text + unit if tick else text for text, tick in zip(texts, ticks, strict=True)]
-    labels = data.texts(ticks)
+    pattern = data.pattern or plain_pattern(ticks, max(map(places_of, ticks)))
+    labels = number_texts(ticks, pattern, data.zone)
     if all(_EMPTY_FRACTION.search(label) for label in labels):
         return [_EMPTY_FRACTION.sub("", label) for label in labels]
     return labels
