@@ -175,6 +175,11 @@ def test_division_is_rounded_half_up_at_six_more_places(desk, scales):
         assert quotient == half_up(Fraction(a) / Fraction(b), max(scales) + 6)
 
 
+def test_group_without_values_has_no_median(desk):
+    body = f'{FROM}<group field="customer"/><measure name="m">MEDIAN(amount)</measure>'
+    assert desk.rows(body, o=ORDERS) == [(10, D("0.015")), (20, 10), (99, None), (None, D("-3.5"))]
+
+
 def test_measures_of_no_rows(desk):
     measures = ("COUNT()", "SUM(amount)", "AVG(amount)", "MEDIAN(amount)")
     body = "".join(f'<measure name="{m}">{m}</measure>' for m in measures)

@@ -54,12 +54,13 @@ class Grouping(ABC):
         """Every measure by some of the groups, over `self.base` or some of its rows."""
         listed = [*keys, *(f"{sql} as {term.sql}" for sql, term in self._aggregates.items())]
         sql = f"select {', '.join(listed or ['count(*)'])} from ({base}){_group_by(keys)}"
-        for value, name in self._medians.items():
+        for position, (value, name) in enumerate(self._medians.items()):
             middle = _middle_values(value, name, keys, base)
-            sql = (
+            joined = (
                 f"select kept.*, {name}_low, {name}_high from ({sql}) kept "
-                f"left join ({middle}) other on {same_keys(keys)}"
+                f"join ({middle}) other on {same_keys(keys)}"
             )
+            sql = joined if position or self._aggregates else middle
         for index, value in enumerate(self._measures):
             sql = f"select *, {value} as m{index} from ({sql})"
         return sql
@@ -148,13 +149,16 @@ def same_keys(keys: Sequence[str]) -> str:
 
 
 def _middle_values(value: str, name: str, keys: Sequence[str], base: str) -> str:
-    """By ranks, since a window spills to disk where DuckDB's own median cannot."""
+    """By ranks, since a window spills to disk where DuckDB's own median cannot.
+
+    A group with nothing but NULLs has size 0, and so keeps its first row.
+    """
     listed = "".join(f"{key}, " for key in keys)
     partition = f"partition by {', '.join(keys)}" if keys else ""
     ranked = (
-        f"select *, row_number() over ranks as place, count(*) over ranks as size "
-        f"from (select {listed}{value} as item from ({base})) where item is not null "
-        f"window ranks as ({partition} order by item "
+        f"select *, row_number() over ranks as place, count(item) over ranks as size "
+        f"from (select {listed}{value} as item from ({base})) "
+        f"window ranks as ({partition} order by item nulls last "
         "rows between unbounded preceding and unbounded following)"
     )
     return (
