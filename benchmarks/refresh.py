@@ -59,11 +59,11 @@ def run(scale: float) -> Iterator[Result]:
     rows = scaled(ROWS, scale)
     with Postgres() as source:
         url = source.new_database()
-        _execute(url, postgresql_sql(rows * 10, "big"), "vacuum big")
+        execute(url, postgresql_sql(rows * 10, "big"), "vacuum big")
         for profile in ("embedded", "cluster"):
-            _execute(url, "drop table if exists orders", postgresql_sql(rows))
-            _execute(url, "create index on orders (placed_at)", "vacuum orders", "checkpoint")
-            with _deployment(profile) as pressrun:
+            execute(url, "drop table if exists orders", postgresql_sql(rows))
+            execute(url, "create index on orders (placed_at)", "vacuum orders", "checkpoint")
+            with deployed(profile) as pressrun:
                 (pressrun.folder / "views.yaml").write_text(_VIEWS.format(url=url))
                 pressrun.command("apply", "views.yaml")
                 yield from _profile(pressrun, f"Pressrun, {profile}", url, rows)
@@ -78,7 +78,7 @@ def _profile(pressrun, name: str, url: str, rows: int) -> Iterator[Result]:
         seconds = time.perf_counter() - start
         assert ended.row_count == expected, f"{view} lost rows"
         assert ended.plan.Method.Name(ended.plan.method) == method, ended.plan.reason
-        return Measurement(seconds, _worker_peak_bytes(pressrun))
+        return Measurement(seconds, worker_peak_bytes(pressrun))
 
     work = f"Full refresh, {rows:,} rows"
     full = _best(lambda: refresh("orders", rows))
@@ -86,13 +86,13 @@ def _profile(pressrun, name: str, url: str, rows: int) -> Iterator[Result]:
     floor = _best(lambda: with_psql(url))
     yield Result(work, name, full)
     yield Result(work, "ConnectorX, 2 partitions, and Parquet", peer, faster(full, peer, times=1))
-    yield Result(work, "psql COPY to /dev/null", floor, _within(full, floor, 1.5))
+    yield Result(work, "psql COPY to /dev/null", floor, within(full, floor, 1.5))
     lean = full.peak_bytes < WORKER_BYTES
     memory = Verdict(f"{full.peak_bytes / 1e6:.0f} MB", f"< {WORKER_BYTES / 1e6:.0f} MB", lean)
     yield Result("Worker memory", name, verdict=memory)
 
     big = refresh("big", rows * 10)
-    yield Result(f"Full refresh, {rows * 10:,} rows", name, big, _within(big, full, 11))
+    yield Result(f"Full refresh, {rows * 10:,} rows", name, big, within(big, full, 11))
     yield Result("Worker memory, ten times the rows", name, verdict=leaner(big, full, most=1.2))
 
     changes = min(CHANGES, rows)
@@ -110,11 +110,11 @@ def _profile(pressrun, name: str, url: str, rows: int) -> Iterator[Result]:
         client.view(view).refresh(full=True)
         partial = _best(lambda view=view, stride=stride: merge(view, stride))
         work = f"Partial refresh, {changes:,} {what}"
-        yield Result(work, name, partial, _within(partial, full, most))
+        yield Result(work, name, partial, within(partial, full, most))
 
 
 @contextmanager
-def _deployment(profile: str):
+def deployed(profile: str):
     from tests.support import deployment
     from tests.support.servers import Minio, Nats, Postgres
 
@@ -129,7 +129,7 @@ def _deployment(profile: str):
         yield stack.enter_context(started)
 
 
-def _worker_peak_bytes(pressrun) -> int:
+def worker_peak_bytes(pressrun) -> int:
     started = [psutil.Process(process.pid) for process in pressrun.processes.values()]
     every = [*started, *(child for parent in started for child in parent.children())]
     workers = [each for each in every if {"worker", "refresher"} <= set(each.cmdline())]
@@ -137,7 +137,7 @@ def _worker_peak_bytes(pressrun) -> int:
     return max(peak_bytes_of(worker.pid) for worker in workers)
 
 
-def _execute(url: str, *statements: str) -> None:
+def execute(url: str, *statements: str) -> None:
     with psycopg.connect(url, autocommit=True) as connection:
         for statement in statements:
             connection.execute(statement)
@@ -149,7 +149,7 @@ def _best(contender: Callable[[], Measurement]) -> Measurement:
     return Measurement(min(r.seconds for r in runs), max(r.peak_bytes or 0 for r in runs))
 
 
-def _within(ours: Measurement, other: Measurement, most: float | None) -> Verdict:
+def within(ours: Measurement, other: Measurement, most: float | None) -> Verdict:
     ratio = ours.seconds / other.seconds
     found = f"{ratio:.2f}x the time"
     return Verdict(found) if most is None else Verdict(found, f"<= {most:g}x", ratio <= most)

@@ -158,9 +158,9 @@ class Tenant:
     async def delete_principal(self, name):
         await self._principals.DeletePrincipal(DeletePrincipalRequest(name=name))
 
-    async def connection(self, name, url=None, roles=("analyst",), *, logins=(), max_sessions=0):
+    async def connection(self, name, url=None, roles=("analyst",), *, logins=(), **fields):
         """Give `url`, or `logins` as (url, roles) pairs. Unknown roles are made, empty."""
-        connection = Connection(name=name, max_sessions=max_sessions)
+        connection = Connection(name=name, **fields)
         if logins:
             connection.logins.extend(Login(url=each, roles=held) for each, held in logins)
             roles = [role for _, held in logins for role in held]

@@ -6,6 +6,13 @@ from pressrun.api.delivery.v1.delivery_pb2 import Delivery, ListDeliveriesReques
 from pressrun.api.delivery.v1.delivery_pb2_grpc import DeliveryServiceStub
 from pressrun.api.delivery.v1.recipient_pb2 import CreateRecipientRequest
 from pressrun.api.delivery.v1.recipient_pb2_grpc import RecipientServiceStub
+from pressrun.api.refresher.v1.load_pb2 import (
+    CreateLoadRequest,
+    Load,
+    RunLoadRequest,
+    WatchLoadRunRequest,
+)
+from pressrun.api.refresher.v1.load_pb2_grpc import LoadServiceStub
 from pressrun.api.refresher.v1.refresh_pb2 import ListRefreshesRequest
 from pressrun.api.refresher.v1.refresh_pb2_grpc import RefreshServiceStub
 from pressrun.api.refresher.v1.view_pb2 import CreateViewRequest, View
@@ -49,11 +56,21 @@ async def furnish(stack):
     return account, {
         "Batch": batch.id,
         "Delivery": delivery.id,
+        "LoadRun": (await _run_a_load(account, f"sqlite:///{shop.path.name}-copy")).id,
         "Occurrence": occurrence.id,
         "Refresh": history.refreshes[0].id,
         "Run": run.id,
         "Token": token.token.id,
     }
+
+
+async def _run_a_load(account, url):
+    await account.connection(f"{NAME}-copy", url, writable=True)
+    loads, step = LoadServiceStub(account.channel), {"name": NAME, "view": NAME, "table": NAME}
+    load = Load(name=NAME, target=f"{NAME}-copy", steps=[step])
+    await loads.CreateLoad(CreateLoadRequest(load=load))
+    started = await loads.RunLoad(RunLoadRequest(name=NAME))
+    return [run async for run in loads.WatchLoadRun(WatchLoadRunRequest(id=started.id))][-1]
 
 
 async def _run_a_schedule(channel):

@@ -34,7 +34,7 @@ def lag_of(load: Load) -> timedelta:
 
 def next_due(load: Load, last: datetime | None, now: datetime) -> datetime | None:
     interval = parse_duration(load.interval)
-    return interval and (last + interval if last else now)
+    return None if interval is None else last + interval if last else now
 
 
 def parameters_of(step: LoadStep, target_dialect: str) -> set[str]:

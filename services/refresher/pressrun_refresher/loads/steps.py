@@ -31,9 +31,8 @@ from pressrun_refresher.pipeline.logins import Login
 from pressrun_refresher.pipeline.reading import Wanted, read_all
 from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.sources.connect import shares_snapshots
-from pressrun_refresher.views import rules as view_rules
 from pressrun_refresher.views import store as views
-from pressrun_refresher.views.reading import ViewReader
+from pressrun_refresher.views.reading import RunView, ViewReader
 
 log = structlog.get_logger()
 
@@ -82,10 +81,12 @@ class Stepping:
         lifecycle: Lifecycle,
         reader: ViewReader,
         collection: Collection,
+        run_view: RunView,
     ) -> None:
         self._database = runtime.database
         self._lifecycle = lifecycle
         self._reader = reader
+        self._run_view = run_view
         self._collection = collection
 
     async def do(self, attempt: StepAttempt, run: Shared, step: LoadStep) -> StepRun:
@@ -136,8 +137,7 @@ class Stepping:
                 )
         view = await self._reader.with_result(owner, name)
         if view.result is None:
-            login = await attempt.logins.login(owner, view.definition.connection)
-            return (await read_all(attempt, login, [view_rules.query_of(view.definition)]))[0]
+            return (await self._run_view(attempt, owner, view))[0]
         rows: Manifest = view.result.manifest
         await attempt.write(self._collection.name_also, attempt.pipeline.id, [rows])
         return rows

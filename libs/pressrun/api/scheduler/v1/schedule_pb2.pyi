@@ -212,7 +212,7 @@ class Schedule(_message.Message):
     def parameters(self) -> _containers.MessageMap[_builtins.str, _common_pb2.ParameterValue]: ...
     @_builtins.property
     def refresh(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Views to refresh first. If one fails, so does the occurrence."""
+        """Views to refresh and loads to run first. If one fails, so does the occurrence."""
 
     @_builtins.property
     def recipients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

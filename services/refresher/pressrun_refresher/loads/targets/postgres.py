@@ -196,9 +196,9 @@ class PostgresTarget(Target):
 @asynccontextmanager
 async def _encoded(
     batches: AsyncIterator[pa.RecordBatch], columns: Sequence[Column]
-) -> AsyncIterator[AsyncIterator[memoryview]]:
+) -> AsyncIterator[AsyncIterator[bytes]]:
     """Read and encode a little ahead, so that neither database waits for the other."""
-    ahead: asyncio.Queue[memoryview | None] = asyncio.Queue()
+    ahead: asyncio.Queue[bytes | None] = asyncio.Queue()
     room = asyncio.Semaphore(_BLOCKS_AHEAD)
 
     async def encode() -> None:
@@ -209,7 +209,7 @@ async def _encoded(
             else:
                 room.release()
 
-    async def blocks() -> AsyncIterator[memoryview]:
+    async def blocks() -> AsyncIterator[bytes]:
         while (block := await ahead.get()) is not None:
             room.release()
             yield block

@@ -46,7 +46,7 @@ def type_for(field: pa.Field) -> str:
     return "numeric(20,0)" if field.type == pa.uint64() else _TYPES[kind_of(field)]
 
 
-def as_csv(batch: pa.RecordBatch, columns: Sequence[Column]) -> memoryview:
+def as_csv(batch: pa.RecordBatch, columns: Sequence[Column]) -> bytes:
     """Arrow quotes every text and never a NULL, which is how `COPY` tells the two apart."""
     arrays = [
         _for_column(array, field, column)
@@ -55,7 +55,7 @@ def as_csv(batch: pa.RecordBatch, columns: Sequence[Column]) -> memoryview:
     sink = pa.BufferOutputStream()
     options = csv.WriteOptions(include_header=False, batch_size=batch.num_rows)
     csv.write_csv(pa.RecordBatch.from_arrays(arrays, names=batch.schema.names), sink, options)
-    return memoryview(sink.getvalue())
+    return bytes(sink.getvalue())
 
 
 def _for_column(array: pa.Array, field: pa.Field, column: Column) -> pa.Array:

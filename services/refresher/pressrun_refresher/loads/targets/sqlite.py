@@ -53,7 +53,7 @@ class SqliteTarget(Target):
 
     async def close(self) -> None:
         self._closed = True
-        closing = self._thread.submit(lambda: self._open and self._open.close())
+        closing = self._thread.submit(self._disconnect)
         self._thread.shutdown(wait=False)
         await asyncio.wrap_future(closing)
 
@@ -179,6 +179,10 @@ class SqliteTarget(Target):
             lambda: self._closed or time.monotonic() > self._deadline, _STEPS_BETWEEN_CHECKS
         )
         return connection
+
+    def _disconnect(self) -> None:
+        if self._open:
+            self._open.close()
 
     def _classify(self, error: sqlite3.Error, code: int) -> PressrunError:
         match code:
