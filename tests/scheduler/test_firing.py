@@ -159,8 +159,9 @@ async def test_broken_schedule_shows_its_error_and_stops_no_other(idle, damage):
 
 async def test_bot_and_report_are_checked_afresh_for_each_run_of_a_burst(idle):
     bots = [await idle.account.bot() for _ in range(3)]
-    demoted, disabled, deleted = [await idle.save(run_as=bot.name) for bot in bots]
-    archived, sound = await idle.save(report=await idle.shop.report()), await idle.save()
+    told = {"on_failure": [await idle.recipient()]}
+    demoted, disabled, deleted = [await idle.save(run_as=bot.name, **told) for bot in bots]
+    archived, sound = await idle.save(report=await idle.shop.report(), **told), await idle.save()
     await idle.account.set_roles(bots[0].name, ["viewer"])
     await idle.account.disable(bots[1].name)
     await idle.account.delete_principal(bots[2].name)
@@ -179,6 +180,8 @@ async def test_bot_and_report_are_checked_afresh_for_each_run_of_a_burst(idle):
         assert ended.runs[0].state == OccurrenceRun.STATE_REFUSED
         assert (await idle.get(schedule)).error.reason == reason
         assert await idle.runs(schedule) == []
+        (message,) = await idle.messages(schedule)
+        assert message["data"]["failure"]["reason"] == reason
     assert len(await idle.runs(sound)) == 1
 
     await idle.account.set_roles(bots[0].name, ["analyst"])

@@ -72,14 +72,26 @@ async def test_bot_that_lost_its_data_or_its_right_to_run_is_announced(office):
 
     await office.account.connection(office.shop.connection, url, roles=["payroll"])
     no_data = await office.run_now(saved)
-    to_notify = ["report:deliver", "notificationRecipient:read"]
-    await office.account.bot(office.bot.name, roles=[], permissions=to_notify)
+    await office.account.set_roles(office.bot.name, ["viewer"])
     no_right = await office.run_now(saved)
 
     assert office.shop.connection in no_data.failure.message
     assert "report:run" in no_right.failure.message
     reasons = [m["data"]["failure"]["reason"] for m in await office.messages(saved)]
     assert sorted(reasons) == sorted([no_data.failure.reason, no_right.failure.reason])
+
+
+async def test_results_are_not_sent_for_a_bot_that_may_no_longer_notify(office):
+    url = f"sqlite:///{office.shop.path.name}"
+    saved = await office.save(recipients=[await office.recipient()])
+    runner = await office.account.role(fresh_name("runner"), ["report:run", "report:read"])
+    await office.account.connection(office.shop.connection, url, roles=[runner.name])
+    await office.account.set_roles(office.bot.name, [runner.name])
+
+    assert (await office.run_now(saved)).state == Occurrence.STATE_SUCCEEDED
+
+    (refused,) = await office.deliveries(saved)
+    assert f"{office.bot.name} lacks report:deliver" in refused.failure.message
 
 
 async def test_owner_is_checked_at_sending_and_saving_again_takes_over(office):

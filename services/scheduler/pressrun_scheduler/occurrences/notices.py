@@ -46,6 +46,8 @@ class Notices:
         # A run succeeds only once, so no other message to these recipients starts with it.
         notice = _notice(plan, due_time, f"{runs[0].id}/succeeded", recipients)
         notice.kind = NotificationDue.KIND_RUN_SUCCEEDED
+        # Only results need the bot's rights too: that it has lost them is news for `on_failure`.
+        notice.sender_principal_ids[:] = list(dict.fromkeys([plan.owner_id, plan.bot_id]))
         notice.run_ids.extend(run.id for run in runs)
         _add_period(notice, plan, due_time)
         rows = [run.parameters.values for run in runs]
@@ -94,7 +96,7 @@ def _notice(plan: Plan, due_time: datetime, key: str, recipients: Sequence[str])
         account_id=plan.account_id,
         key=key,
         recipients=recipients,
-        sender_principal_ids=dict.fromkeys([plan.owner_id, plan.bot_id]),
+        sender_principal_ids=[plan.owner_id],
         schedule=plan.schedule.name,
         report=plan.schedule.report,
         report_title=plan.report_title,
