@@ -41,9 +41,7 @@ class Site:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        templates.globals.update(
-            url=self.url, root=self.settings.root, clock=self.clock, assets=asset_version()
-        )
+        templates.globals.update(url=self.url, clock=self.clock, assets=asset_version())
         templates.filters.update(
             named=wording.named,
             number=wording.number,

@@ -4,19 +4,20 @@
 const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 3000;
 
-// While work is under way, fetch its page again and replace the regions that have changed.
+// While work is under way, fetch its page again and update its regions.
 async function follow(address) {
-  const shown = new Map();
   for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(pause * 1.1, LONGEST_PAUSE_MS)) {
     await new Promise((resume) => setTimeout(resume, pause));
     if (document.hidden) continue;
     const fresh = await fetched(address);
     if (!fresh) continue;
     if (!fresh.body.dataset.live && !hasEdits()) return location.reload();
+    // It may be another page than this one.
+    for (const next of fresh.querySelectorAll("[name=next]")) {
+      next.value = location.pathname + location.search;
+    }
     for (const region of fresh.querySelectorAll("[data-region]")) {
-      if (shown.get(region.id) === region.innerHTML) continue;
-      shown.set(region.id, region.innerHTML);
-      replace(document.getElementById(region.id), region);
+      update(document.getElementById(region.id), region);
     }
     if (!fresh.body.dataset.live) return;
   }
@@ -33,15 +34,13 @@ async function fetched(address) {
   }
 }
 
-function replace(old, region) {
-  if (!old) return;
-  // The region may come from another page than this one.
-  for (const next of region.querySelectorAll("[name=next]")) {
-    next.value = location.pathname + location.search;
-  }
-  const ticked = [...old.querySelectorAll("input:checked")].map((box) => box.id);
-  old.replaceWith(region);
-  for (const id of ticked) document.getElementById(id)?.click();
+// Touches only what differs, so that a button keeps its focus and a box its tick.
+function update(old, fresh) {
+  if (!old || old.isEqualNode(fresh)) return;
+  const alike = old.cloneNode().isEqualNode(fresh.cloneNode());
+  if (!alike || old.childNodes.length !== fresh.childNodes.length) return old.replaceWith(fresh);
+  const children = [...fresh.childNodes];
+  [...old.childNodes].forEach((child, index) => update(child, children[index]));
 }
 
 // Whether a reload would lose something that was typed or ticked.
