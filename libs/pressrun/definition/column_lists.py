@@ -30,6 +30,14 @@ def sort_keys(element: Element) -> tuple[SortKey, ...]:
     )
 
 
+def sort_key(term: str) -> SortKey:
+    """One term outside `report.xml`, such as `placed desc`. The name needs no quotes."""
+    column, _, last = term.strip().rpartition(" ")
+    if column and last.lower() in ("asc", "desc"):
+        return SortKey(column.strip(), descending=last.lower() == "desc")
+    return SortKey(term.strip())
+
+
 def added_columns(element: Element, attribute: str = "add") -> tuple[AddedColumn, ...]:
     items = _items(element, attribute, _TYPED, "revenue:DECIMAL(12,2), band:STRING")
     return tuple(_added_column(element, name, item) for name, item in items.items())

@@ -25,6 +25,7 @@ from pressrun_cli.output import note
 from pressrun_cli.resources.changes import changed_fields
 from pressrun_cli.resources.files import Project, Resource
 from pressrun_cli.resources.kinds import KINDS, SCHEDULES
+from pressrun_cli.resources.view_order import with_views_in_order
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Applier:
         self._check_reports(project)
         ordered = sorted(project.resources, key=lambda resource: KINDS.index(resource.kind))
         schedules = [resource for resource in ordered if resource.kind is SCHEDULES]
-        for resource in ordered:
+        for resource in with_views_in_order(ordered):
             if resource.kind is not SCHEDULES:
                 self._apply_resource(resource)
         reports = [self._apply_report(*report) for report in project.reports.items()]

@@ -68,9 +68,10 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
     reader = ViewReader(runtime, lifecycle, requests)
     replica = Replica(runtime, stages, logins, sources)
     capturing = Capturing(runtime, reader, collection)
+    stepping = Stepping(runtime, lifecycle, reader, collection, capturing.run_view)
     programs: dict[Kind, Program] = {
         Kind.REFRESH: Refreshing(runtime, collection, capturing.run_view).refresh,
-        Kind.LOAD: Loading(replica, Stepping(runtime, lifecycle, reader, collection)).run,
+        Kind.LOAD: Loading(replica, stepping).run,
         Kind.READ: partial(reader.read_live, capturing.run_view),
         Kind.CAPTURE: capturing.capture,
     }

@@ -4,8 +4,9 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row
 
 from pressrun.api.common.v1.common_pb2 import Caller, DataAccess
 from pressrun.api.common.v1.manifest_pb2 import Manifest
@@ -19,6 +20,8 @@ from pressrun.definition.package import Package
 from pressrun.definition.parameters import bind_parameters
 from pressrun.definition.parser import parse_report
 from pressrun.definition.problems import located
+from pressrun.definition.view_query import in_view_query
+from pressrun.runtime.clock import from_timestamp, to_timestamp
 from pressrun.runtime.errors import Aborted
 from pressrun.runtime.service import Runtime
 from pressrun_refresher.captures.narrowing import Turn, turns, why_whole
@@ -33,6 +36,7 @@ from pressrun_refresher.pipeline.reading import Wanted, read_all, reading_togeth
 from pressrun_refresher.refreshes.requests import check_not_archived
 from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.views import rules, store
+from pressrun_refresher.views.inputs import access_for, saved_query
 from pressrun_refresher.views.reading import ViewReader
 
 
@@ -55,10 +59,28 @@ class Capturing:
             lambda: parse_report(Package.from_zip(definition.package, attempt.settings))
         )
         capture = _Capture(self, attempt, caller, definition, report)
-        await capture.read_sources()
-        await capture.sort_views()
-        await capture.run_queries()
+        await capture.run()
         return capture.publish
+
+    async def run_view(
+        self, attempt: Attempt, caller: Caller, view: Row[Any], now: datetime | None = None
+    ) -> tuple[Manifest, DataAccess]:
+        """A `RunView`. A `query` is captured as a report is, with `now` for relative dates."""
+        if not view.definition.query:
+            login = await attempt.logins.login(caller, view.definition.connection)
+            (rows,) = await read_all(attempt, login, [rules.query_of(view.definition)])
+            return rows, DataAccess(login_ids=[login.resolved.login_id])
+        await access_for(self.runtime, attempt.logins, caller, view.definition)
+        query = await asyncio.to_thread(saved_query, view.definition.query)
+        definition = RunDefinition(
+            package=query.package.to_zip(),
+            time_zone=rules.zone_of(view.definition),
+            reference_time=to_timestamp(now or self.runtime.clock()),
+        )
+        capture = _Capture(self, attempt, caller, definition, query.report)
+        with in_view_query():
+            datasets = await capture.run()
+        return datasets[query.result], capture.access()
 
 
 class _Capture:
@@ -73,6 +95,7 @@ class _Capture:
         self._runtime = capturing.runtime
         self._views = capturing.views
         self._collection = capturing.collection
+        self._run_view = capturing.run_view
         self._attempt = attempt
         self._caller = caller
         self._definition = definition
@@ -81,10 +104,24 @@ class _Capture:
         self._logins: dict[str, Login] = {}
         """By connection."""
         self._view_ids: set[str] = set()
+        self._behind_views: set[str] = set()
+        """The ids of the logins that live views with a `query` used."""
         self._sorted: set[str] = set()
         self._querying = Querying(attempt, definition, self._datasets)
         self._turns: list[tuple[Turn, Mapping[str, Wanted]]] = []
         """The connections that are read only when a query needs them, and their sources."""
+
+    async def run(self) -> Mapping[str, Manifest]:
+        await self.read_sources()
+        await self.sort_views()
+        await self.run_queries()
+        return self._datasets
+
+    def access(self) -> DataAccess:
+        own = {login.resolved.login_id for login in self._logins.values()}
+        return DataAccess(
+            login_ids=sorted(own | self._behind_views), view_ids=sorted(self._view_ids)
+        )
 
     async def read_sources(self) -> None:
         """Every right is checked before anything is read.
@@ -97,6 +134,7 @@ class _Capture:
         queries: defaultdict[str, dict[str, Wanted]] = defaultdict(dict)
         stored: defaultdict[str, list[str]] = defaultdict(list)
         files: defaultdict[str, list[FileSource]] = defaultdict(list)
+        live_queries: dict[str, Row[Any]] = {}
         for source in self._report.sources:
             with located(_place(source.name)):
                 if isinstance(source, SqlSource):
@@ -111,20 +149,27 @@ class _Capture:
                 view = await self._runtime.database.read(
                     store.get_readable, self._caller, source.view
                 )
-                if rules.is_live(view.definition):
-                    check_not_archived(view)
-                    self._view_ids.add(view.id)
+                self._querying.main_dates[source.name] = view.definition.main_date
+                if not rules.is_live(view.definition):
+                    stored[source.view].append(source.name)
+                    continue
+                check_not_archived(view)
+                self._view_ids.add(view.id)
+                if view.definition.query:
+                    logins = self._attempt.logins
+                    await access_for(self._runtime, logins, self._caller, view.definition)
+                    live_queries[source.name] = view
+                else:
                     await self._sign_in(view.definition.connection)
                     wanted = rules.query_of(view.definition, _place(source.name))
                     queries[view.definition.connection][source.name] = wanted
-                else:
-                    stored[source.view].append(source.name)
         self._turns = [(turn, queries.pop(turn.connection)) for turn in self._plan_turns(queries)]
         await side_by_side(
             [
                 *(self._read_connection(name, wanted) for name, wanted in queries.items()),
                 *(self._read_files(name, sources) for name, sources in files.items()),
                 *(self._take_stored(view, names) for view, names in stored.items()),
+                *(self._run_live(name, view) for name, view in live_queries.items()),
             ]
         )
 
@@ -153,10 +198,7 @@ class _Capture:
         capture = self._attempt.pipeline
         lifecycle.change(tx, capture.id, snapshot=Snapshot(datasets=self._datasets))
         self._collection.name_only(tx, capture.id, self._datasets.values(), now)
-        access = DataAccess(
-            login_ids=sorted(login.resolved.login_id for login in self._logins.values()),
-            view_ids=sorted(self._view_ids),
-        )
+        access = self.access()
         event = CaptureFinished(run_id=capture.subject_id, snapshot_id=capture.id, access=access)
         self._runtime.outbox.add(tx, event)
         return sum(rows.row_count for rows in self._datasets.values())
@@ -197,6 +239,14 @@ class _Capture:
     async def _read_files(self, connection: str, sources: list[FileSource]) -> None:
         login, zone = self._logins[connection], self._definition.time_zone or "UTC"
         self._datasets.update(await capture_files(self._attempt, login, sources, zone))
+
+    async def _run_live(self, name: str, view: Row[Any]) -> None:
+        now = from_timestamp(self._definition.reference_time)
+        with located(_place(name)):
+            rows, used = await self._run_view(self._attempt, self._caller, view, now)
+        self._datasets[name] = rows
+        self._behind_views.update(used.login_ids)
+        self._view_ids.update(used.view_ids)
 
     async def _take_stored(self, view_name: str, names: list[str]) -> None:
         """The snapshot names the view's files, and copies nothing."""

@@ -12,6 +12,7 @@ from pressrun.definition.model import Code, FileSource, Report, SqlSource
 from pressrun.definition.package import Package
 from pressrun.definition.parameters import bind_parameters
 from pressrun.definition.problems import located
+from pressrun.definition.query.main_dates import with_main_dates
 from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
 from pressrun.runtime.permissions import Permission, require
 from pressrun.runtime.service import Runtime
@@ -45,6 +46,7 @@ class QueryService:
         reads: list[pb.SourceRead] = []
         connections: dict[str, str] = {}
         narrowed: dict[str, Wanted] = {}
+        main_dates: dict[str, str] = {}
         for source in report.sources:
             reason = why_whole(report, source, pushdown=settings.query_pushdown)
             if isinstance(source, SqlSource):
@@ -52,7 +54,10 @@ class QueryService:
                 wanted = Wanted(source.sql, zone, parameters=run.parameters, order=source.order)
             elif not isinstance(source, FileSource):
                 view = await self._runtime.database.read(store.get_readable, caller, source.view)
-                if rules.is_live(view.definition):
+                main_dates[source.name] = view.definition.main_date
+                if rules.is_live(view.definition) and view.definition.query:
+                    reason = "it is a live view with a query of its own"
+                elif rules.is_live(view.definition):
                     connections[source.name] = view.definition.connection
                     wanted = rules.query_of(view.definition)
                 else:
@@ -62,7 +67,7 @@ class QueryService:
             else:
                 note = f"Read whole, because {reason}."
                 reads.append(pb.SourceRead(source=source.name, notes=[note]))
-        for turn in turns(report, connections, narrowed):
+        for turn in turns(with_main_dates(report, main_dates), connections, narrowed):
             url = (await self._logins.login(caller, turn.connection)).resolved.url
             for use in turn.uses:
                 with located(f"Source {use.source}"):

@@ -16,6 +16,8 @@ class Querying:
         self, attempt: Attempt, definition: RunDefinition, datasets: dict[str, Manifest]
     ) -> None:
         """`datasets` are the capture's. Each query adds its own to them."""
+        self.main_dates: dict[str, str] = {}
+        """By source: the one that its view names."""
         self._attempt = attempt
         self._definition = definition
         self._datasets = datasets
@@ -46,4 +48,5 @@ class Querying:
             datasets=self._datasets,
             inputs=self._inputs[name],
             reference_time=self._definition.reference_time,
+            main_dates=self.main_dates,
         )

@@ -19,6 +19,7 @@ from pressrun_refresher.pipeline.logins import Logins
 from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.tables import pipelines
 from pressrun_refresher.views import rules, store
+from pressrun_refresher.views.inputs import access_for
 
 
 class CaptureFailures:
@@ -50,6 +51,7 @@ class Snapshots:
         pipelines: Lifecycle,
         collection: Collection,
     ) -> None:
+        self._runtime = runtime
         self._database = runtime.database
         self._clock = runtime.clock
         self._logins = logins
@@ -110,6 +112,6 @@ class Snapshots:
         used = DataAccess(view_ids=[*request.view_ids, *(view.id for view in named)])
         for view in named:
             if rules.is_live(view.definition):
-                login = await self._logins.login(caller, view.definition.connection)
-                used.login_ids.append(login.resolved.login_id)
+                behind = await access_for(self._runtime, self._logins, caller, view.definition)
+                used.MergeFrom(behind)
         return used

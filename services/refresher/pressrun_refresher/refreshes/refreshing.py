@@ -1,5 +1,7 @@
 """The program of a refresh: a partial one if it can be, and otherwise a full one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -10,6 +12,7 @@ from pressrun.api.refresher.v1.refresh_pb2 import RefreshPlan
 from pressrun.api.refresher.v1.work_pb2 import MergeResult, MergeTask, Part, StoredResult
 from pressrun.runtime.clock import from_timestamp, to_timestamp
 from pressrun.runtime.errors import NotFound, PermissionDenied
+from pressrun.runtime.service import Runtime
 from pressrun_refresher.collection import Collection
 from pressrun_refresher.mapreduce.program import run_stages
 from pressrun_refresher.mapreduce.rules import has_stages
@@ -17,7 +20,11 @@ from pressrun_refresher.pipeline import lifecycle
 from pressrun_refresher.pipeline.attempt import Attempt, Publication
 from pressrun_refresher.pipeline.logins import Login
 from pressrun_refresher.pipeline.reading import Planned, Rows, reading
+from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.views import rules, store
+from pressrun_refresher.views.inputs import access_for, logins_key
+from pressrun_refresher.views.main_date import check_main_date
+from pressrun_refresher.views.reading import RunView
 
 
 @dataclass(frozen=True)
@@ -27,22 +34,24 @@ class _Result:
 
 
 class Refreshing:
-    def __init__(self, collection: Collection) -> None:
+    def __init__(
+        self, runtime: Runtime[RefresherSettings], collection: Collection, run_view: RunView
+    ) -> None:
+        self._runtime = runtime
         self._collection = collection
+        self._run_view = run_view
 
     async def refresh(self, attempt: Attempt) -> Publication:
         # Read after the claim was made, so that any later change to the view revokes it.
         view = await attempt.write(store.get, attempt.pipeline.subject_id)
         attempt.log_as(view=view.name)
-        login = await _owners_login(attempt, view)
-        outcome = _why_full(attempt, view, login) or await _merge(attempt, view, login)
-        result = (
-            await _read_all(attempt, view, login, outcome) if isinstance(outcome, str) else outcome
-        )
+        read = self._read_query if view.definition.query else _read_sql
+        result = await read(attempt, view)
         staged = None
         if has_stages(view.definition):
             staged = await run_stages(attempt, view, result.stored.manifest)
             result.stored.manifest.CopyFrom(staged.rows)
+        check_main_date(view.definition, result.stored.manifest)
 
         def publish(tx: Connection, now: datetime) -> int:
             if staged:
@@ -59,11 +68,28 @@ class Refreshing:
 
         return publish
 
+    async def _read_query(self, attempt: Attempt, view: Row[Any]) -> _Result:
+        plan = RefreshPlan(method=RefreshPlan.METHOD_QUERY, reason="Run the view's `query`.")
+        await attempt.write(lambda tx: lifecycle.change(tx, attempt.pipeline.id, plan=plan))
+        with _as_owner(view):
+            owner = await attempt.logins.caller(view.account_id, view.owner_id)
+            await access_for(self._runtime, attempt.logins, owner, view.definition)
+        rows, used = await self._run_view(attempt, owner, view)
+        return _Result(StoredResult(manifest=rows, login_id=logins_key(used.login_ids)), None)
 
-async def _owners_login(attempt: Attempt, view: Row[Any]) -> Login:
-    try:
+
+async def _read_sql(attempt: Attempt, view: Row[Any]) -> _Result:
+    with _as_owner(view):
         owner = await attempt.logins.caller(view.account_id, view.owner_id)
-        return await attempt.logins.login(owner, view.definition.connection)
+        login = await attempt.logins.login(owner, view.definition.connection)
+    outcome = _why_full(attempt, view, login) or await _merge(attempt, view, login)
+    return await _read_all(attempt, view, login, outcome) if isinstance(outcome, str) else outcome
+
+
+@contextmanager
+def _as_owner(view: Row[Any]) -> Iterator[None]:
+    try:
+        yield
     except (PermissionDenied, NotFound) as error:
         raise PermissionDenied(
             "OWNER_LOST_ACCESS",

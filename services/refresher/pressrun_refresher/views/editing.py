@@ -25,12 +25,15 @@ from pressrun.runtime.rpc.updates import updated
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.state.database import insert_if_absent
 from pressrun_refresher.collection import Collection
+from pressrun_refresher.files.stores import holds_files
 from pressrun_refresher.pipeline.lifecycle import Kind, Lifecycle, lock_unfinished
 from pressrun_refresher.pipeline.logins import Logins
 from pressrun_refresher.refreshes.timing import TIMED
 from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.tables import pipelines, views
 from pressrun_refresher.views import rules, store
+from pressrun_refresher.views.inputs import access_for, logins_key, refuse_cycle
+from pressrun_refresher.views.main_date import check_main_date
 
 
 @dataclass(frozen=True)
@@ -132,28 +135,31 @@ class Editor:
         if view.owner_id != caller.principal_id:
             try:
                 owner = await self._logins.caller(view.account_id, view.owner_id)
-                await self._logins.login(owner, view.definition.connection)
+                await access_for(self._runtime, self._logins, owner, view.definition)
             except (PermissionDenied, NotFound):
                 return False
         return True
 
     async def _check_rights(self, caller: Caller, view: View) -> str:
-        """Returns the id of the login that the caller would refresh with."""
-        login = (await self._logins.login(caller, view.connection)).resolved
-        if login.url.startswith(("file:", "s3:")):
+        """Returns the `logins_key` of the logins that the caller would refresh with."""
+        if view.query:
+            await self._database.write(refuse_cycle, caller.account_id, view)
+        elif holds_files((await self._logins.login(caller, view.connection)).resolved.url):
             raise FailedPrecondition(
                 "NOT_A_DATABASE",
                 f"The connection {view.connection} is a folder of files, and a view's SQL needs a "
-                "database. Read files with a report's <source file=...>.",
+                "database. Read files with <source file=...>, in a view's `query` or in a report.",
             )
+        used = await access_for(self._runtime, self._logins, caller, view)
         if view.on_failure:
             require(caller, Permission.REPORT_DELIVER, Permission.RECIPIENT_READ)
         for name in view.on_failure:
             request = GetRecipientRequest(name=name)
             await self._recipients.GetRecipient(request, metadata=acting_as(caller))
-        return login.login_id
+        return logins_key(used.login_ids)
 
     def _insert_if_absent(self, tx: Connection, save: _Save) -> View | None:
+        refuse_cycle(tx, save.caller.account_id, save.view)
         view_id = new_id()
         row = {
             "id": view_id,
@@ -170,6 +176,7 @@ class Editor:
         return self._saved(tx, save.caller, view_id, "view.create")
 
     def _replace_if_as_seen(self, tx: Connection, save: _Save, seen: Row[Any]) -> View | None:
+        refuse_cycle(tx, save.caller.account_id, save.view)
         row = store.by_id(tx, seen.id, lock=True)
         if row is None or (row.definition, row.owner_id) != (seen.definition, seen.owner_id):
             return None
@@ -178,6 +185,8 @@ class Editor:
         discarded = rules.why_discarded(row.definition, save.view)
         if row.result is not None and row.result.login_id != save.login_id:
             discarded = discarded or "the owner's login changed"
+        if row.result is not None and not discarded:
+            check_main_date(save.view, row.result.manifest)
         if discarded:
             last_time = None
             self._collection.name_only(tx, row.id, [], save.now)

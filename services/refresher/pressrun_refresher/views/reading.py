@@ -1,7 +1,7 @@
 """A view's rows: its stored result, the first refresh if it has none, or a live read."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from sqlalchemy import Connection, Row
 
-from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.api.common.v1.common_pb2 import Caller, DataAccess
 from pressrun.api.common.v1.manifest_pb2 import Manifest
 from pressrun.api.refresher.v1.internal_pb2 import Snapshot
 from pressrun.api.refresher.v1.refresh_pb2 import Refresh
@@ -28,7 +28,6 @@ from pressrun.tables.parquet import StoredDataset
 from pressrun_refresher.pipeline import lifecycle
 from pressrun_refresher.pipeline.attempt import Attempt, Publication
 from pressrun_refresher.pipeline.lifecycle import Kind, Lifecycle
-from pressrun_refresher.pipeline.reading import read_all
 from pressrun_refresher.refreshes.requests import Requests, check_not_archived
 from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.tables import pipelines
@@ -37,6 +36,10 @@ from pressrun_refresher.views import rules, store
 MESSAGE_BYTES = 3 * 2**20
 """Within the 4 MiB that gRPC clients accept by default."""
 _OVERTAKEN = ("VIEW_IS_LIVE", "WATERMARK_CHANGED")
+
+
+RunView = Callable[[Attempt, Caller, Row[Any]], Awaitable[tuple[Manifest, DataAccess]]]
+"""Runs a view's SQL or its `query` as the caller. Gives the rows, and what they came from."""
 
 
 class ViewReader:
@@ -73,15 +76,14 @@ class ViewReader:
             if ended and ended.failure is not None and ended.failure.reason not in _OVERTAKEN:
                 raise _final(from_failure(ended.failure)).within(f"View {name}")
 
-    async def read_live(self, attempt: Attempt) -> Publication:
+    async def read_live(self, run_view: RunView, attempt: Attempt) -> Publication:
         """The program of a live read."""
         pipeline = attempt.pipeline
         view = await self._database.read(store.get, pipeline.subject_id)
         attempt.log_as(view=view.name)
         caller = await attempt.logins.caller(pipeline.account_id, pipeline.principal_id)
         store.check_open(caller, view)
-        login = await attempt.logins.login(caller, view.definition.connection)
-        (manifest,) = await read_all(attempt, login, [rules.query_of(view.definition)])
+        manifest, _ = await run_view(attempt, caller, view)
 
         def publish(tx: Connection, now: datetime) -> int:
             # Nothing names these files, so they last for as long as any reader's grace.

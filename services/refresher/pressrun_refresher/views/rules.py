@@ -5,10 +5,12 @@ from zoneinfo import ZoneInfo
 
 from pressrun.api.refresher.v1.view_pb2 import View
 from pressrun.api.refresher.v1.work_pb2 import MergeRules
+from pressrun.definition.column_lists import sort_key
 from pressrun.definition.limits import enforce
-from pressrun.definition.model import SortKey
 from pressrun.definition.problems import quoted
 from pressrun.definition.sql import check_single_statement, parameter_names
+from pressrun.definition.sql_checks import check_sql
+from pressrun.definition.view_query import in_view_query, parse_view_query
 from pressrun.runtime.errors import InvalidArgument
 from pressrun.runtime.ids import check_name
 from pressrun.runtime.settings import variable
@@ -48,7 +50,7 @@ def query_of(view: View, place: str = "") -> Wanted:
         zone_of(view),
         place,
         key=view.key,
-        order=[_sort_key(term) for term in view.order],
+        order=[sort_key(term) for term in view.order],
         without_snapshot=view.chunk_without_snapshot,
         merge_rules=merge_rules(view),
     )
@@ -66,7 +68,7 @@ def why_discarded(old: View, new: View) -> str | None:
     """Why rows that were read for `old` are not those of `new`."""
     if is_live(new):
         return "the view was live"
-    if (old.connection, old.sql) != (new.connection, new.sql):
+    if (old.connection, old.sql, old.query) != (new.connection, new.sql, new.query):
         return "the query changed"
     if changes_rows(old, new):
         return "a script changed"
@@ -80,14 +82,11 @@ def settle(view: View, settings: RefresherSettings) -> list[str]:
     check_name("view", view.name)
     large = "The view's definition has more than {} bytes"
     enforce(settings, "max_view_bytes", view.ByteSize(), "VIEW_TOO_LARGE", large)
-    if not view.connection or not view.sql.strip():
-        raise _bad("A view needs `connection` and `sql`.")
-    check_single_statement(view.sql, None)
-    if names := parameter_names(view.sql, None):
-        raise _bad(
-            f"A view takes no parameters, and its SQL has :{min(names)}. "
-            "Filter the view in a report's <query> instead."
-        )
+    if view.query:
+        _check_query(view, settings)
+    else:
+        _check_sql(view)
+    view.main_date = view.main_date.strip()
     _check_columns(view)
     check_stages(view, is_live=view.interval.strip().lower() == LIVE)
     _check_mode(view)
@@ -101,8 +100,35 @@ def settle(view: View, settings: RefresherSettings) -> list[str]:
     return _settle_interval(view, settings)
 
 
+def _check_sql(view: View) -> None:
+    if not view.connection or not view.sql.strip():
+        raise _bad("A view needs `connection` and `sql`, or else a `query`.")
+    check_single_statement(view.sql, None)
+    if names := parameter_names(view.sql, None):
+        raise _bad(
+            f"A view takes no parameters, and its SQL has :{min(names)}. "
+            "Filter the view in a report's <query> instead."
+        )
+
+
+def _check_query(view: View, settings: RefresherSettings) -> None:
+    remedies = {
+        "`connection`": (view.connection, "Name it in a <source>."),
+        "`sql`": (view.sql, "Put it in a <source>."),
+        "`mode: partial`": (view.mode == View.MODE_PARTIAL, "Let it read a partial view."),
+        "`order`": (view.order, "Sort in its last <query>."),
+        "`key`": (view.key and not view.reduce, "Put it on a <source>."),
+        "`chunk_without_snapshot`": (view.chunk_without_snapshot, "Let it read a view that has."),
+    }
+    for field, (is_given, remedy) in remedies.items():
+        if is_given:
+            raise _bad(f"A view with a `query` cannot have {field}. {remedy}")
+    with in_view_query():
+        check_sql(parse_view_query(view.query, settings).report)
+
+
 def _check_columns(view: View) -> None:
-    sorted_on = [_sort_key(term).column for term in view.order]
+    sorted_on = [sort_key(term).column for term in view.order]
     for field, names in (("key", view.key), ("order", sorted_on)):
         if not all(names) or len(set(names)) < len(names):
             raise _bad(f"`{field}` has an empty or a repeated column. Name each once.")
@@ -151,13 +177,6 @@ def _settle_interval(view: View, settings: RefresherSettings) -> list[str]:
             f"`interval` is {quoted(written)}. Use one of {choices} ({variable('view_intervals')})."
         )
     return []
-
-
-def _sort_key(term: str) -> SortKey:
-    column, _, last = term.strip().rpartition(" ")
-    if column and last.lower() in ("asc", "desc"):
-        return SortKey(column.strip(), descending=last.lower() == "desc")
-    return SortKey(term.strip())
 
 
 def _bad(message: str) -> InvalidArgument:

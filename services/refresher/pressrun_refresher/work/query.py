@@ -11,6 +11,7 @@ from pressrun.definition.model import Code, Query, SortKey, SqlSource
 from pressrun.definition.package import Package
 from pressrun.definition.parameters import bind_parameters
 from pressrun.definition.parser import parse_report
+from pressrun.definition.query.main_dates import with_main_dates
 from pressrun.definition.query.model import WARNINGS, DeclarativeQuery
 from pressrun.definition.query.rollups import rollups_of
 from pressrun.runtime.clock import from_timestamp
@@ -54,7 +55,8 @@ class _Work:
         self._task = task
         self._bench = bench
         job, settings = bench.job, bench.settings
-        self.report = parse_report(Package.from_zip(task.package, settings))
+        written = parse_report(Package.from_zip(task.package, settings))
+        self.report = with_main_dates(written, task.main_dates)
         (self.query,) = (each for each in self.report.queries if each.name == task.name)
         given = {name: value.values for name, value in task.parameters.items()}
         parameters = bind_parameters(self.report.parameters, given, settings)

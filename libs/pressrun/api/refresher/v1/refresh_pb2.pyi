@@ -184,6 +184,8 @@ class RefreshPlan(_message.Message):
         """Every row, in one statement."""
         METHOD_PARTIAL: RefreshPlan._Method.ValueType  # 3
         """The changed rows, merged into the stored result."""
+        METHOD_QUERY: RefreshPlan._Method.ValueType  # 4
+        """Every row, from the sources and queries of the view's `query`."""
 
     class Method(_Method, metaclass=_MethodEnumTypeWrapper): ...
     METHOD_UNSPECIFIED: RefreshPlan.Method.ValueType  # 0
@@ -193,6 +195,8 @@ class RefreshPlan(_message.Message):
     """Every row, in one statement."""
     METHOD_PARTIAL: RefreshPlan.Method.ValueType  # 3
     """The changed rows, merged into the stored result."""
+    METHOD_QUERY: RefreshPlan.Method.ValueType  # 4
+    """Every row, from the sources and queries of the view's `query`."""
 
     METHOD_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int

@@ -110,6 +110,8 @@ class View(_message.Message):
     ORDER_FIELD_NUMBER: _builtins.int
     CHUNK_WITHOUT_SNAPSHOT_FIELD_NUMBER: _builtins.int
     ON_FAILURE_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    MAIN_DATE_FIELD_NUMBER: _builtins.int
     MAP_FIELD_NUMBER: _builtins.int
     REDUCE_FIELD_NUMBER: _builtins.int
     SUMMARIZE_FIELD_NUMBER: _builtins.int
@@ -152,6 +154,15 @@ class View(_message.Message):
     chunk_without_snapshot: _builtins.bool
     """Read in chunks although the source cannot share one snapshot between them, as SQLite and
     MySQL cannot. Only for data that stays still during a refresh. Needs `key`.
+    """
+    query: _builtins.str
+    """In place of `connection` and `sql`: <source> and <query> elements, as in report.xml, over
+    databases, files and other views. The rows are the last query's, or else the only source's.
+    Whoever runs it must hold its logins and be able to read those views. A cycle is refused.
+    """
+    main_date: _builtins.str
+    """The column that says how new a row is: for `pressrun reports new`, and for queries that keep
+    the newest rows, unless their <source> has a mainDate of its own.
     """
     map: _builtins.str
     """Lua that gets each row of the query as `input`, and calls emit(key, value). Without it, the
@@ -250,6 +261,8 @@ class View(_message.Message):
         order: _abc.Iterable[_builtins.str] | None = ...,
         chunk_without_snapshot: _builtins.bool = ...,
         on_failure: _abc.Iterable[_builtins.str] | None = ...,
+        query: _builtins.str = ...,
+        main_date: _builtins.str = ...,
         map: _builtins.str = ...,
         reduce: _builtins.str = ...,
         summarize: _builtins.str = ...,
@@ -273,7 +286,7 @@ class View(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "last_error", b"last_error", "last_refresh_duration", b"last_refresh_duration", "last_refresh_time", b"last_refresh_time", "next_refresh_time", b"next_refresh_time", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_without_snapshot", b"chunk_without_snapshot", "columns", b"columns", "concurrency", b"concurrency", "connection", b"connection", "create_time", b"create_time", "detect_deletes", b"detect_deletes", "id", b"id", "interval", b"interval", "key", b"key", "last_error", b"last_error", "last_refresh_duration", b"last_refresh_duration", "last_refresh_time", b"last_refresh_time", "map", b"map", "mode", b"mode", "modified_column", b"modified_column", "name", b"name", "next_refresh_time", b"next_refresh_time", "on_error", b"on_error", "on_failure", b"on_failure", "order", b"order", "output_columns", b"output_columns", "overlap", b"overlap", "owner", b"owner", "readers", b"readers", "reduce", b"reduce", "refresh_id", b"refresh_id", "row_count", b"row_count", "sql", b"sql", "state", b"state", "summarize", b"summarize", "time_zone", b"time_zone", "update_time", b"update_time", "warnings", b"warnings", "yield_after", b"yield_after"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_without_snapshot", b"chunk_without_snapshot", "columns", b"columns", "concurrency", b"concurrency", "connection", b"connection", "create_time", b"create_time", "detect_deletes", b"detect_deletes", "id", b"id", "interval", b"interval", "key", b"key", "last_error", b"last_error", "last_refresh_duration", b"last_refresh_duration", "last_refresh_time", b"last_refresh_time", "main_date", b"main_date", "map", b"map", "mode", b"mode", "modified_column", b"modified_column", "name", b"name", "next_refresh_time", b"next_refresh_time", "on_error", b"on_error", "on_failure", b"on_failure", "order", b"order", "output_columns", b"output_columns", "overlap", b"overlap", "owner", b"owner", "query", b"query", "readers", b"readers", "reduce", b"reduce", "refresh_id", b"refresh_id", "row_count", b"row_count", "sql", b"sql", "state", b"state", "summarize", b"summarize", "time_zone", b"time_zone", "update_time", b"update_time", "warnings", b"warnings", "yield_after", b"yield_after"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

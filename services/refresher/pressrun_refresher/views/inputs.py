@@ -1,0 +1,89 @@
+"""What a view reads: connections and, if it has a `query`, other views."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from sqlalchemy import Connection
+
+from pressrun.api.common.v1.common_pb2 import Caller, DataAccess
+from pressrun.api.refresher.v1.view_pb2 import View
+from pressrun.definition.view_query import ViewQuery, parse_view_query
+from pressrun.runtime.errors import InvalidArgument, LimitExceeded
+from pressrun.runtime.service import Runtime
+from pressrun.runtime.settings import variable
+from pressrun.runtime.state.database import take_turn
+from pressrun_refresher.pipeline.logins import Logins
+from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.views import rules, store
+
+
+@lru_cache(maxsize=64)
+def saved_query(text: str) -> ViewQuery:
+    return parse_view_query(text)
+
+
+def logins_key(login_ids: Iterable[str]) -> str:
+    """What a stored result records of the logins that read it."""
+    return ",".join(sorted(set(login_ids)))
+
+
+def refuse_cycle(tx: Connection, account_id: str, view: View) -> None:
+    """In the transaction that saves it. Saves take turns, or two could each add half of one."""
+    if not view.query:
+        return
+    take_turn(tx, f"views of {account_id}")
+    paths, seen = [[view.name, name] for name in _views_read_by(view)], set()
+    while paths:
+        path = paths.pop()
+        if path[-1] == view.name:
+            raise InvalidArgument(
+                "VIEW_CYCLE",
+                f"A view cannot read itself, and {path[0]} reads {', which reads '.join(path[1:])}."
+                " Remove one of these sources.",
+            )
+        if path[-1] not in seen and (other := store.find(tx, account_id, path[-1])):
+            seen.add(path[-1])
+            paths += [[*path, name] for name in _views_read_by(other.definition)]
+
+
+@dataclass
+class _Reached:
+    connections: set[str] = field(default_factory=set)
+    view_ids: list[str] = field(default_factory=list)
+
+
+async def access_for(
+    runtime: Runtime[RefresherSettings], logins: Logins, caller: Caller, view: View
+) -> DataAccess:
+    """What running the view's own query as the caller would use. Refused if the caller may not."""
+    reached = await runtime.database.read(_reach, caller, view, runtime.settings.max_nested_views)
+    used = DataAccess(view_ids=sorted(set(reached.view_ids)))
+    for connection in sorted(reached.connections):
+        used.login_ids.append((await logins.login(caller, connection)).resolved.login_id)
+    return used
+
+
+def _reach(tx: Connection, caller: Caller, view: View, most_views: int) -> _Reached:
+    """It looks through live views, which run as their reader, and stops at stored ones."""
+    reached, running = _Reached(), [view]
+    while running:
+        each = running.pop()
+        query = saved_query(each.query) if each.query else None
+        reached.connections |= query.connections if query else {each.connection}
+        for name in _views_read_by(each):
+            other = store.get_readable(tx, caller, name)
+            reached.view_ids.append(other.id)
+            if rules.is_live(other.definition):
+                running.append(other.definition)
+        if len(reached.view_ids) > most_views:
+            raise LimitExceeded(
+                "TOO_MANY_NESTED_VIEWS",
+                f"The view {view.name} reads more than {most_views} views, with those behind live "
+                f"ones. Store some of them, or raise {variable('max_nested_views')}.",
+            )
+    return reached
+
+
+def _views_read_by(view: View) -> list[str]:
+    return saved_query(view.query).views if view.query else []
