@@ -39,6 +39,8 @@ class Service:
     name: str
     channel: "grpc.Channel | None" = None
     """Unset: that of `client()`."""
+    proto: str = ""
+    """Its file's name, where that is not the noun."""
 
     @property
     def noun(self) -> str:
@@ -78,4 +80,6 @@ class Service:
         return self.update({"name": name, **fields}, update_mask={"paths": list(fields)})
 
     def _module(self, suffix: str) -> ModuleType:
-        return importlib.import_module(f"pressrun.api.{self.area}.v1.{self.noun}_{suffix}")
+        return importlib.import_module(
+            f"pressrun.api.{self.area}.v1.{self.proto or self.noun}_{suffix}"
+        )

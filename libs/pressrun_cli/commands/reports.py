@@ -9,6 +9,7 @@ import typer
 
 from pressrun.runtime.errors import NotFound, PressrunError
 from pressrun_cli.calls import Service, client
+from pressrun_cli.commands.new_report import new
 from pressrun_cli.commands.options import (
     DEFAULT_LIMIT,
     AsJson,
@@ -76,6 +77,9 @@ def get(report: Versioned, as_json: AsJson = False) -> None:
 def versions(name: Name, limit: Limit = DEFAULT_LIMIT, as_json: AsJson = False) -> None:
     """List a report's versions, newest first."""
     show_list(REPORTS.items("ListReportVersions", name=name), _VERSION_COLUMNS, as_json, limit)
+
+
+app.command()(new)
 
 
 @app.command()

@@ -24,6 +24,7 @@ from pressrun_cli.commands.options import (
     name_of,
     parameters_from,
 )
+from pressrun_cli.commands.rows import RunId, run_rows, run_values
 from pressrun_cli.commands.standard import group
 from pressrun_cli.display import Columns, field_text, show, show_list
 from pressrun_cli.following import elapsed, finish_run, follow_batch, follow_run
@@ -36,8 +37,6 @@ REPORTS = Service("catalog", "Report")
 RUNS = Service("renderer", "Run")
 
 app = group("Runs of reports, and their outputs.")
-
-RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 
 
 class State(StrEnum):
@@ -268,6 +267,10 @@ def step(
         labels=labels,
     )
     confirm_done(started.message, f"{started.id} {started.state.lower()}", as_json)
+
+
+app.command("rows")(run_rows)
+app.command("values")(run_values)
 
 
 def _show_batch(shown: "Batch", out: Path | None, as_json: bool) -> None:

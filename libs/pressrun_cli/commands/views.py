@@ -9,6 +9,7 @@ import typer
 from pressrun.runtime.errors import FailedPrecondition, PressrunError
 from pressrun_cli.calls import client
 from pressrun_cli.commands.options import DEFAULT_LIMIT, AsJson, Limit, NoWait, name_of
+from pressrun_cli.commands.rows import view_rows, view_values
 from pressrun_cli.commands.standard import add_delete, add_get, add_list, add_verb, group
 from pressrun_cli.display import Columns, field_text, show_list
 from pressrun_cli.following import REFRESHES, elapsed, follow_refresh, refresh_summary
@@ -41,6 +42,8 @@ _HISTORY_COLUMNS: Columns = {
 
 add_list(app, VIEWS, _COLUMNS)
 add_get(app, VIEWS)
+app.command("rows")(view_rows)
+app.command("values")(view_values)
 
 
 @app.command()

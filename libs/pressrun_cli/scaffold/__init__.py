@@ -1,1 +1,1 @@
-"""The project that `init` writes."""
+"""What `init` and `reports new` write."""

@@ -186,8 +186,8 @@ Global___ListRowsRequest: _TypeAlias = ListRowsRequest  # noqa: Y015
 class ListRowsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    COLUMNS_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
     MATCHING_ROW_COUNT_FIELD_NUMBER: _builtins.int
     TOTAL_ROW_COUNT_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
@@ -211,9 +211,9 @@ class ListRowsResponse(_message.Message):
     dataset: _builtins.str
     """For a run: the dataset that these rows are from."""
     @_builtins.property
-    def columns(self) -> _containers.RepeatedCompositeFieldContainer[_view_pb2.ViewColumn]: ...
-    @_builtins.property
     def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___Row]: ...
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[_view_pb2.ViewColumn]: ...
     @_builtins.property
     def datasets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For a run: all that it has, in order of name."""
@@ -221,8 +221,8 @@ class ListRowsResponse(_message.Message):
     def __init__(
         self,
         *,
-        columns: _abc.Iterable[_view_pb2.ViewColumn] | None = ...,
         rows: _abc.Iterable[Global___Row] | None = ...,
+        columns: _abc.Iterable[_view_pb2.ViewColumn] | None = ...,
         matching_row_count: _builtins.int = ...,
         total_row_count: _builtins.int = ...,
         offset: _builtins.int = ...,

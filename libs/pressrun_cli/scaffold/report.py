@@ -1,0 +1,193 @@
+"""A new `report.xml`: totals, a trend, a breakdown and the newest rows, as a PDF and a workbook."""
+
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+from lxml import etree
+from lxml.builder import E
+
+from pressrun.definition.document import Element
+from pressrun_cli.scaffold.outline import Outline, words_of
+from pressrun_cli.scaffold.periods import PRESETS, Period
+from pressrun_cli.scaffold.subject import Use
+
+_SOURCE = "data"
+_TOP_GROUPS = 8
+_LISTED_ROWS = 20
+_LISTED_COLUMNS = 6
+_EMPTY = "There are no rows in this period."
+_FORMATS = {
+    Use.DATE: "d MMM yyyy",
+    Use.TIME: "d MMM yyyy HH:mm",
+    Use.WHOLE: "#,##0",
+    Use.FRACTION: "#,##0.00",
+}
+
+
+@dataclass(frozen=True)
+class _Figure:
+    name: str
+    label: str
+    formula: str
+    format: str
+
+
+def report_xml(name: str, outline: Outline) -> bytes:
+    root = _Writer(outline).report(name)
+    etree.indent(root)
+    for before, element in pairwise(root):
+        if element.tag in ("source", "query", "pdf", "xlsx"):
+            before.tail = f"\n{before.tail}"
+    return etree.tostring(root, encoding="utf-8") + b"\n"
+
+
+class _Writer:
+    def __init__(self, outline: Outline) -> None:
+        self._outline = outline
+        self._uses = outline.subject.columns
+        self._preset = preset = PRESETS[outline.period]
+        self._step = self._step_label = preset.step
+        self._step_format = preset.step_format
+        if outline.period is Period.DAY and self._uses[outline.main_date or ""] is Use.TIME:
+            self._step, self._step_format, self._step_label = "hour-of-day", "00", "hour"
+        self._figures: list[_Figure] = []
+        for column in outline.measures:
+            name = "_".join(["total", *re.findall("[a-z0-9]+", " ".join(words_of(column)))])
+            while any(figure.name == name for figure in self._figures):
+                name += "_"
+            formula, pattern = f"SUM({_in_formula(column)})", _FORMATS[self._uses[column]]
+            self._figures.append(_Figure(name, _label(column), formula, pattern))
+        self._figures.append(_Figure("row_count", "Rows", "COUNT()", _FORMATS[Use.WHOLE]))
+        self._listed = outline.listed[:_LISTED_COLUMNS]
+
+    def report(self, name: str) -> Element:
+        outline, subject = self._outline, self._outline.subject
+        root: Element = E.report(name=name, title=_label(name.replace("-", " ")))
+        if subject.time_zone:
+            root.set("timeZone", subject.time_zone)
+        if days := self._preset.days:
+            label = "Days to cover, counting today"
+            root.append(E.parameter(name="days", type="INTEGER", default=str(days), label=label))
+        source = E.source(subject.sql or "", name=_SOURCE, **subject.source)
+        source.text = source.text or None
+        if outline.main_date and outline.main_date != subject.main_date:
+            source.set("mainDate", outline.main_date)
+        root.extend([source, *self._queries(), self._pdf(name), self._xlsx(name)])
+        return root
+
+    def _queries(self) -> list[Element]:
+        outline, date = self._outline, self._outline.main_date
+        queries = [self._query("totals", *self._measures())]
+        if date:
+            group = E.group(name="period", field=_field(date), by=self._step)
+            queries.append(self._query("trend", group, *self._measures()))
+        if outline.breakdown:
+            group = E.group(name="label", field=_field(outline.breakdown))
+            largest = E.sort(field=self._figures[0].name, direction="desc")
+            parts = group, *self._measures(), largest
+            queries.append(self._query("breakdown", *parts, limit=str(_TOP_GROUPS)))
+        columns = [E.column(field=_field(column)) for column in self._listed]
+        newest = [E.sort(field=_field(date), direction="desc")] if date else []
+        return [*queries, self._query("listing", *columns, *newest, limit=str(_LISTED_ROWS))]
+
+    def _query(self, name: str, *parts: Element, **attributes: str) -> Element:
+        start = E("from", dataset=_SOURCE)
+        query: Element = E.query(start, *self._period(), *parts, name=name, **attributes)
+        return query
+
+    def _period(self) -> list[Element]:
+        date, period = self._outline.main_date, self._outline.period
+        if date is None or period is Period.ALL:
+            return []
+        if period is not Period.YEAR:
+            return [E.filter(field=_field(date), op="last-days", parameter="days")]
+        # The source can apply the first filter, and the second leaves twelve calendar months.
+        months = f"date_diff('month', CAST({_in_formula(date)} AS TIMESTAMPTZ), now())"
+        return [
+            E.filter(field=_field(date), op="last-days", value="366"),
+            E.calculate(months, name="months_ago"),
+            E.filter(field="months_ago", op="lt", value="12"),
+        ]
+
+    def _measures(self) -> list[Element]:
+        return [E.measure(figure.formula, name=figure.name) for figure in self._figures]
+
+    def _pdf(self, name: str) -> Element:
+        outline, lead = self._outline, self._figures[0]
+        tiles = [
+            E.tile(label=_literal(each.label), value=f"{{totals.{each.name}:{each.format}}}")
+            for each in self._figures
+        ]
+        pdf: Element = E.pdf(
+            E.heading("{title}", subtitle=self._subtitle()),
+            E.tiles(*tiles),
+            name="summary",
+            filename=name,
+        )
+        chart = {"y": lead.name, "format": _FORMATS[Use.WHOLE], "empty": _EMPTY}
+        if outline.main_date:
+            title = _literal(f"{lead.label} by {self._step_label}")
+            axis = {"x": "period", "xFormat": self._step_format, "height": "50"}
+            pdf.append(E.chart(kind="bar", dataset="trend", title=title, **axis, **chart))
+        if outline.breakdown:
+            by = _label(outline.breakdown).lower()
+            title = _literal(f"{lead.label} by {by}, the largest {_TOP_GROUPS} at most")
+            bars = {"kind": "horizontal-bar", "dataset": "breakdown", "x": "label"}
+            pdf.append(E.chart(**bars, title=title, **chart))
+        columns = [E.column(field=n, label=_literal(_label(n))) for n in self._listed]
+        for column, listed in zip(columns, self._listed, strict=True):
+            # Other whole numbers may be years or ids, which take no separators.
+            if self._uses[listed] in _FORMATS and (
+                self._uses[listed] is not Use.WHOLE or listed in outline.measures
+            ):
+                column.set("format", _FORMATS[self._uses[listed]])
+        title = f"{self._listing_title()}, {_LISTED_ROWS} at most"
+        pdf.append(E.table(*columns, dataset="listing", title=title, empty=_EMPTY))
+        return pdf
+
+    def _xlsx(self, name: str) -> Element:
+        def sheet(title: str, dataset: str, **first: str) -> Element:
+            columns = [E.column(field=field, label=label) for field, label in first.items()]
+            columns += [
+                E.column(field=f.name, label=f.label, format=f.format) for f in self._figures
+            ]
+            made: Element = E.sheet(*columns, name=title, dataset=dataset)
+            return made
+
+        sheets = [sheet("Totals", "totals")]
+        if self._outline.main_date:
+            sheets.append(sheet("Trend", "trend", period=self._step_label.title()))
+        if breakdown := self._outline.breakdown:
+            sheets.append(sheet("Largest groups", "breakdown", label=_label(breakdown)))
+        sheets.append(E.sheet(name=self._listing_title(), dataset="listing"))
+        xlsx: Element = E.xlsx(*sheets, name="summary", filename=name, dates="typed")
+        return xlsx
+
+    def _subtitle(self) -> str:
+        date, period = self._outline.main_date, self._outline.period
+        if date is None or period is Period.ALL:
+            return "All rows"
+        spans = {Period.DAY: "Days up to today: {days}", Period.YEAR: "The last 12 calendar months"}
+        span = spans.get(period, "The last {days} days")
+        return f"{span}, by {_literal(_label(date).lower())}"
+
+    def _listing_title(self) -> str:
+        return "Newest rows" if self._outline.main_date else "First rows"
+
+
+def _field(column: str) -> str:
+    """With the alias, so that no measure or calculation of the same name is taken instead."""
+    return f"{_SOURCE}.{column}"
+
+
+def _in_formula(column: str) -> str:
+    return '{}."{}"'.format(_SOURCE, column.replace('"', '""'))
+
+
+def _label(name: str) -> str:
+    return " ".join(words_of(name)).capitalize() or name
+
+
+def _literal(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
