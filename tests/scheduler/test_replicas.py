@@ -12,6 +12,7 @@ from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.host import hosting
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.rpc.peers import Peers
+from pressrun_renderer.tables import answered_occurrences
 from pressrun_scheduler.service import SERVICE
 from tests.scheduler.support import SETTINGS, Office, Schedules, instant, march
 from tests.support.stack import eventually, running_stack
@@ -98,6 +99,23 @@ async def test_repeated_event_starts_no_second_run_and_revives_no_refused_one(id
     await asyncio.gather(*map(handle, events))
 
     assert [run.id for run in await idle.runs(saved)] == [events[0].run_id]
+
+
+async def test_old_answers_are_forgotten_and_a_later_copy_still_starts_no_second_run(idle):
+    saved = await idle.save(at="2099-01-01T06:00")
+    handle = idle.stack.host.services["renderer"].events[ScheduleDue]
+    old, recent = schedule_due(idle, saved), schedule_due(idle, saved)
+    for event in (old, recent):
+        await handle(event)
+        idle.stack.clock.advance(days=16)
+
+    await idle.stack.step("renderer", "forget")
+
+    database = idle.stack.host.runtimes["renderer"].database
+    kept = await database.read(lambda tx: tx.scalars(answered_occurrences.select()).all())
+    assert kept == [recent.run_id]
+    await handle(old)
+    assert [run.id for run in await idle.runs(saved)] == [old.run_id, recent.run_id]
 
 
 async def test_each_run_of_a_burst_is_audited_under_its_own_bot(idle):

@@ -49,7 +49,7 @@ async def _open(runtime: Runtime[RendererSettings]) -> AsyncIterator[Service]:
             ScheduleDue: scheduled.on_schedule_due,
             CaptureFinished: stages.on_capture_finished,
         },
-        loops=[desk.loop, retention.loop, Sweeper(runtime).loop],
+        loops=[desk.loop, retention.loop, scheduled.loop, Sweeper(runtime).loop],
         levels=LEVELS,
     )
 

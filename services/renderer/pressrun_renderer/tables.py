@@ -85,10 +85,14 @@ runs = Table(
     Index("runs_by_review_time", "review_time"),
 )
 
-# Every ScheduleDue that has had its answer. A late copy must not start a run that was refused the
-# first time, nor one that has been deleted since.
+# Each ScheduleDue that has had its answer lately. A late copy must not start a run that was refused
+# the first time, nor one that has been deleted since.
 answered_occurrences = Table(
-    "answered_occurrences", metadata, Column("run_id", Text, primary_key=True)
+    "answered_occurrences",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("expire_time", Instant, nullable=False),
+    Index("answered_occurrences_by_expire_time", "expire_time"),
 )
 
 run_labels = Table(

@@ -75,7 +75,12 @@ def _create_runs() -> None:
         sa.Index("runs_by_batch", "batch_id"),
         sa.Index("runs_by_review_time", "review_time"),
     )
-    op.create_table("answered_occurrences", sa.Column("run_id", sa.Text, primary_key=True))
+    op.create_table(
+        "answered_occurrences",
+        sa.Column("run_id", sa.Text, primary_key=True),
+        sa.Column("expire_time", _INSTANT, nullable=False),
+        sa.Index("answered_occurrences_by_expire_time", "expire_time"),
+    )
     op.create_table(
         "run_labels",
         _run_id(),

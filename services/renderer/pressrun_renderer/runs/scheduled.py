@@ -10,14 +10,16 @@ from collections import defaultdict
 from collections.abc import Awaitable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from functools import cache
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.events.v1.events_pb2 import RunRefused, ScheduleDue
 from pressrun.runtime.errors import DeadlineExceeded, PressrunError, Unavailable
 from pressrun.runtime.failures import to_failure
+from pressrun.runtime.loops import Loop
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.telemetry.tracing import current_trace, resuming
 from pressrun_renderer.runs import store
@@ -27,7 +29,11 @@ from pressrun_renderer.runs.lifecycle import Lifecycle
 from pressrun_renderer.runs.orders import Key, Priority, Scope, new_order
 from pressrun_renderer.runs.store import NewRun
 from pressrun_renderer.settings import RendererSettings
-from pressrun_renderer.tables import answered_occurrences
+from pressrun_renderer.tables import answered_occurrences, runs
+
+# Copies of an event stop within minutes of its answer, or of the scheduler's return.
+_REMEMBERED = timedelta(days=30)
+_FORGOTTEN_AT_ONCE = 1000
 
 
 @dataclass
@@ -58,6 +64,10 @@ class ScheduledStarter:
         self._lifecycle = lifecycle
         self._gathering: defaultdict[str, _Group] = defaultdict(_Group)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    @property
+    def loop(self) -> Loop:
+        return Loop("forget", lambda now: self._runtime.database.write(_forget_old, now), 3600)
 
     async def on_schedule_due(self, due: ScheduleDue) -> None:
         account_id = due.account_id
@@ -122,7 +132,7 @@ class ScheduledStarter:
         store.take_account_turn(tx, account_id)
         now = self._runtime.clock()
         new_runs, batch_ids = [], set()
-        for run_id in _mark_answered(tx, answers):
+        for run_id in _mark_answered(tx, answers, now):
             due, outcome = answers[run_id].due, answers[run_id].outcome
             if isinstance(outcome, PressrunError):
                 refused = RunRefused(
@@ -147,11 +157,19 @@ class ScheduledStarter:
             self._runtime.audit(tx, bot, "run.start", *names)
 
 
-def _mark_answered(tx: Connection, run_ids: Collection[str]) -> list[str]:
+def _mark_answered(tx: Connection, run_ids: Collection[str], now: datetime) -> list[str]:
     """Returns those that had no answer yet. The caller has taken the account's turn."""
-    known = answered_occurrences.c.run_id
-    answered = set(tx.scalars(select(known).where(known.in_(list(run_ids)))))
+    answered: set[str] = set()
+    for known in (answered_occurrences.c.run_id, runs.c.id):
+        answered.update(tx.scalars(select(known).where(known.in_(list(run_ids)))))
     first_time = [run_id for run_id in run_ids if run_id not in answered]
     if first_time:
-        tx.execute(insert(answered_occurrences), [{"run_id": run_id} for run_id in first_time])
+        rows = [{"run_id": run_id, "expire_time": now + _REMEMBERED} for run_id in first_time]
+        tx.execute(insert(answered_occurrences), rows)
     return first_time
+
+
+def _forget_old(tx: Connection, now: datetime) -> int:
+    run_id = answered_occurrences.c.run_id
+    old = select(run_id).where(answered_occurrences.c.expire_time <= now).limit(_FORGOTTEN_AT_ONCE)
+    return tx.execute(delete(answered_occurrences).where(run_id.in_(old))).rowcount
