@@ -133,6 +133,17 @@ async def test_if_rows_and_if_changed_hold_notifications_back(office):
     assert [each.state for each in await office.deliveries(if_changed)] == [SENT, SENT, HELD]
 
 
+async def test_schedule_that_is_made_again_has_no_last_delivery_to_compare_with(office):
+    wanted = office.schedule(
+        recipients=[await office.recipient()], notify=Schedule.NOTIFY_IF_CHANGED
+    )
+    for _ in range(2):
+        await office.run_now(await office.create(wanted))
+        await office.delete(wanted)
+
+    assert [each.state for each in await office.deliveries(wanted)] == [SENT, SENT]
+
+
 async def test_backfill_notifies_only_if_asked(office):
     saved = await office.save_daily_period(recipients=[await office.recipient()])
 

@@ -57,7 +57,7 @@ class Notices:
         notice.text = _shortened(text, self._settings.max_text_characters)
         if plan.watched_dataset:
             notice.condition = _CONDITIONS[plan.schedule.notify]
-            notice.watched.CopyFrom(_together([run.watched for run in runs]))
+            notice.watched.CopyFrom(_together(occurrence.schedule_id, runs))
         self._outbox.add(tx, notice)
 
     def failure(
@@ -123,10 +123,11 @@ def _shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def _together(summaries: Sequence[DatasetSummary]) -> DatasetSummary:
-    """Sorted, so that a view that only reorders its rows changes nothing."""
-    digests = " ".join(sorted(summary.digest for summary in summaries))
+def _together(schedule_id: str, runs: Sequence[Row[Any]]) -> DatasetSummary:
+    # Sorted, so that a view that only reorders its rows changes nothing.
+    digests = sorted(run.watched.digest for run in runs)
     return DatasetSummary(
-        row_count=sum(summary.row_count for summary in summaries),
-        digest=hashlib.sha256(digests.encode()).hexdigest(),
+        row_count=sum(run.watched.row_count for run in runs),
+        # Delivery knows schedules by name. With the id, one that is made again starts afresh.
+        digest=hashlib.sha256(" ".join([schedule_id, *digests]).encode()).hexdigest(),
     )
