@@ -89,6 +89,13 @@ def test_nil_discards_the_row_and_globals_last_across_batches(lua):
     assert result.to_pydict() == {"id": kept, "total": [n * (n + 1) // 2 for n in kept]}
 
 
+def test_a_forgotten_return_fails_and_does_not_empty_the_dataset(lua):
+    with pytest.raises(FailedPrecondition, match=r"line 10, dataset sales: .* no return"):
+        lua.transform("input.id = input.id + 1", {"id": [1, 2]})
+
+    assert lua.transform("return nil", {"id": [1, 2]}).num_rows == 0
+
+
 def test_nil_is_null_and_never_removes_a_column(lua):
     table = pa.table({"id": [1, 2], "price": decimals("1.50", "2.00")})
     result = lua.transform("input.price = nil; return input", table)

@@ -32,6 +32,13 @@ def run_transform(transform: Transform, dataset: Dataset, workspace: Workspace) 
                 sandbox.send([name.encode() for name in schema.names])
                 sandbox.send([name.encode() for name in transform.drop])
                 _collect(_exchange(sandbox, dataset, workspace.context.zone), kept, result)
+            # Checked last, so that a script's own error or limit is what its author hears of.
+            if "return" not in transform.script.text:
+                raise FailedPrecondition(
+                    "SCRIPT_FAILED",
+                    f"{place_of(transform.script, transform.dataset)}: the script has no return, "
+                    "and so discards every row. End it with: return input",
+                )
         return result.finish()
 
 
