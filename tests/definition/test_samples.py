@@ -1,6 +1,6 @@
 import sqlite3
 from contextlib import closing
-from datetime import date
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from importlib.resources import files
 from zoneinfo import ZoneInfo
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from pressrun.definition.checks import check_report
+from pressrun.definition.model import Query
 from pressrun.definition.package import Package, PackageLimits
 from pressrun.definition.parameters import bind_parameters
 from pressrun.definition.sql import bind
@@ -18,6 +19,10 @@ from pressrun.scripting.settings import ScriptSettings
 from pressrun.scripting.stages import RunContext, apply_scripts
 from pressrun.tables.dataset import MemoryDataset
 from pressrun_cli.samples.database import SAMPLE_CONNECTION, create_sample_database
+from pressrun_refresher.queries.conditions import RunValues
+from pressrun_refresher.queries.declarative import open_query
+from pressrun_refresher.queries.engine import Workspace
+from pressrun_refresher.queries.settings import QuerySettings
 from pressrun_refresher.sources.connect import Sources
 from pressrun_refresher.sources.interface import Access
 
@@ -56,8 +61,15 @@ def datasets_of(path, tmp_path):
             for query in report.queries:
                 for name, table in tables.items():
                     engine.register(name, table)
-                sql = bind(query.sql.text, "duckdb", values, lambda value: f"'{value}'")
-                tables[query.name] = engine.sql(sql).to_arrow_table()
+                if isinstance(query, Query):
+                    sql = bind(query.sql.text, "duckdb", values, lambda value: f"'{value}'")
+                    tables[query.name] = engine.sql(sql).to_arrow_table()
+                    continue
+                inputs = [MemoryDataset(tables[each.dataset]) for each in query.inputs]
+                workspace = Workspace(tmp_path, "UTC", QuerySettings())
+                now = datetime.combine(TODAY, time(), UTC)
+                with open_query(query, inputs, RunValues(values, now), workspace) as answer:
+                    tables[query.name] = pa.Table.from_batches(answer.batches())
         result = apply_scripts(
             report.transforms,
             report.prepare,
@@ -111,9 +123,11 @@ async def test_the_demos_figures_agree_with_the_invoices(database, datasets_of):
     assert totals["revenue"] == invoiced(database, "2028-01-01", "2028-01-31")
     assert totals["prior_revenue"] == invoiced(database, "2027-12-01", "2027-12-31")
     assert totals["year_before"] == invoiced(database, "2027-01-01", "2027-01-31")
-    assert totals["margin"] == round(totals["profit"] / totals["revenue"], 4)
+    assert totals["margin"] == round(totals["profit"] / totals["revenue"], 8)
     for part in ("by_region", "by_category", "by_product", "by_customer"):
         assert total(found[part], "revenue") == totals["revenue"]
+    largest = found["by_customer"].slice(0, 8)
+    assert found["top_customers"].select(largest.column_names).to_pylist() == largest.to_pylist()
     assert total(found["trend"], "revenue") == invoiced(database, "2027-02-01", "2028-01-31")
     assert total(found["trend"], "year_before") == invoiced(database, "2026-02-01", "2027-01-31")
 
@@ -122,6 +136,8 @@ async def test_the_sales_summary_covers_the_last_twelve_whole_months(database, d
     found = await datasets_of(STARTERS / "sales-summary")
 
     assert found["by_month"].num_rows == 12
+    for month in found["by_month"].to_pylist():
+        assert month["margin"] == round(month["profit"] / month["revenue"], 8)
     assert total(found["by_region"], "revenue") == invoiced(database, "2027-02-01", "2028-01-31")
 
 

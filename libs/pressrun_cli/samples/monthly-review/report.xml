@@ -35,24 +35,40 @@
     from sales where is_current
     group by category order by revenue desc, category
   </query>
-  <query name="by_product">
-    select category, sku, product, sum(quantity) as units,
-           sum(revenue) as revenue, sum(profit) as profit
-    from sales where is_current
-    group by category, sku, product
-    order by sum(sum(sales.revenue)) over (partition by category) desc, category, revenue desc, sku
-  </query>
   <query name="by_customer" src="customers.sql"/>
-  <query name="top_customers">
-    select * from by_customer order by revenue desc, customer limit 8
+
+  <!-- Declarative queries know their measures, so a table can total a margin correctly. -->
+  <query name="top_customers" limit="8">
+    <from dataset="sales"/>
+    <filter field="is_current" op="eq" value="true"/>
+    <group field="customer"/>
+    <group field="region"/>
+    <measure name="invoices">COUNT(DISTINCT invoice_id)</measure>
+    <measure name="revenue">SUM(sales.revenue)</measure>
+    <measure name="profit">SUM(sales.profit)</measure>
+    <measure name="margin">profit / revenue</measure>
+    <sort field="revenue" direction="desc"/>
+  </query>
+  <query name="by_product">
+    <from dataset="sales"/>
+    <join dataset="by_category" on="sales.category = by_category.category"/>
+    <filter field="is_current" op="eq" value="true"/>
+    <group field="sales.category"/>
+    <group field="sku"/>
+    <group field="product"/>
+    <measure name="units">SUM(quantity)</measure>
+    <measure name="revenue">SUM(sales.revenue)</measure>
+    <measure name="profit">SUM(sales.profit)</measure>
+    <measure name="margin">profit / revenue</measure>
+    <measure name="category_revenue">MAX(by_category.revenue)</measure>
+    <sort field="category_revenue" direction="desc"/>
+    <sort field="revenue" direction="desc"/>
   </query>
 
-  <!-- DuckDB divides in floating point, so ratios are worked out here, in exact decimals. -->
+  <!-- DuckDB's SQL divides in floating point, so these ratios are worked out in exact decimals. -->
   <transform dataset="totals" src="ratios.lua"
-             add="margin:DECIMAL(9,4), prior_margin:DECIMAL(9,4), average:DECIMAL(12,2),
-                  prior_average:DECIMAL(12,2)"/>
-  <transform dataset="top_customers" src="margin.lua" add="margin:DECIMAL(9,4)"/>
-  <transform dataset="by_product" src="margin.lua" add="margin:DECIMAL(9,4)"/>
+             add="margin:DECIMAL(18,8), prior_margin:DECIMAL(18,8), average:DECIMAL(18,8),
+                  prior_average:DECIMAL(18,8)"/>
 
   <csv name="monthly-review" dataset="by_customer" filename="customers-{from:yyyy-MM}"/>
 
@@ -86,7 +102,7 @@
   </xlsx>
 
   <pdf name="monthly-review" page="A4" filename="review-{from:yyyy-MM}">
-    <header left="Tidewell Wholesale" right="For the board"/>
+    <header left="Tidewell Wholesale" right="For the board · {from:MMMM yyyy}"/>
     <footer left="Amounts are in dollars, before tax." right="Page {page} of {pages}"/>
 
     <heading subtitle="{from:d MMMM} to {period.last_day:d MMMM yyyy}">{title}: {from:MMMM yyyy}</heading>
@@ -105,16 +121,16 @@
             compare="{totals.prior_average}" note="vs {period.prior_name}"/>
     </tiles>
     <chart kind="line" dataset="trend" x="month" y="revenue, year_before"
-           names="Last twelve months, A year earlier" xFormat="MMM" format="$#,##0"
-           height="48" title="Revenue by month"/>
+           names="Last twelve months, A year earlier" xFormat="MMM" format='$#,##0,"k"'
+           height="60" title="Revenue by month"/>
     <row>
       <cell>
         <chart kind="horizontal-bar" dataset="by_category" x="category" y="revenue"
-               format="$#,##0" title="Revenue by category"/>
+               format="$#,##0" height="38" title="Revenue by category"/>
       </cell>
       <cell>
         <chart kind="doughnut" dataset="by_region" x="region" y="revenue"
-               format="$#,##0" title="Revenue by region"/>
+               format="$#,##0" height="38" title="Revenue by region"/>
       </cell>
     </row>
 
@@ -125,7 +141,7 @@
       <column field="invoices" label="Invoices" total="sum"/>
       <column field="revenue" label="Revenue" format="#,##0.00" total="sum"/>
       <column field="profit" label="Gross profit" format="#,##0.00" total="sum"/>
-      <column field="margin" label="Margin" format="0.0%"/>
+      <column field="margin" label="Margin" format="0.0%" total="auto"/>
     </table>
 
     <pageBreak/>
@@ -135,7 +151,7 @@
       <column field="units" label="Units" format="#,##0" total="sum"/>
       <column field="revenue" label="Revenue" format="#,##0.00" total="sum"/>
       <column field="profit" label="Gross profit" format="#,##0.00" total="sum"/>
-      <column field="margin" label="Margin" format="0.0%" totalText="{totals.margin:0.0%}"/>
+      <column field="margin" label="Margin" format="0.0%" total="auto"/>
     </table>
   </pdf>
 </report>

@@ -63,6 +63,7 @@
   </xlsx>
 
   <pdf name="aged-balance" page="A4" accent="#8A3B2E">
+    <footer left="{title} · {totals.dated}" right="Page {page} of {pages}"/>
     <heading subtitle="{totals.dated}">{title}</heading>
     <tiles>
       <tile label="Owed to us" value="{totals.balance:$#,##0}"/>

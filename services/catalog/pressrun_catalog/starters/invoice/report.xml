@@ -45,7 +45,6 @@
       </cell>
       <cell share="2">
         <details align="right">
-          <detail label="Invoice number">{invoice.number}</detail>
           <detail label="Issued">{invoice.issued:d MMMM yyyy}</detail>
           <detail label="Due">{invoice.due:d MMMM yyyy}</detail>
         </details>

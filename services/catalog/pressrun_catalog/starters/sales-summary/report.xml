@@ -33,15 +33,33 @@
     from sales group by category order by revenue desc, category
   </query>
 
-  <transform dataset="totals" src="margin.lua" add="margin:DECIMAL(9,4)"/>
-  <transform dataset="by_month" src="margin.lua" add="margin:DECIMAL(9,4)"/>
-  <transform dataset="by_region" src="margin.lua" add="margin:DECIMAL(9,4)"/>
-  <transform dataset="by_category" src="margin.lua" add="margin:DECIMAL(9,4)"/>
+  <transform dataset="totals" src="margin.lua" add="margin:DECIMAL(18,8)"/>
+  <transform dataset="by_month" src="margin.lua" add="margin:DECIMAL(18,8)"/>
+  <transform dataset="by_region" src="margin.lua" add="margin:DECIMAL(18,8)"/>
+  <transform dataset="by_category" src="margin.lua" add="margin:DECIMAL(18,8)"/>
 
   <xlsx name="sales-summary" dates="typed">
-    <sheet name="Months" dataset="by_month"/>
-    <sheet name="Regions" dataset="by_region"/>
-    <sheet name="Categories" dataset="by_category"/>
+    <sheet name="Months" dataset="by_month">
+      <column field="month" label="Month" format="MMM yyyy"/>
+      <column field="units" label="Units" format="#,##0"/>
+      <column field="revenue" label="Revenue" format="#,##0.00"/>
+      <column field="profit" label="Gross profit" format="#,##0.00"/>
+      <column field="margin" label="Margin" format="0.0%"/>
+    </sheet>
+    <sheet name="Regions" dataset="by_region">
+      <column field="region" label="Region"/>
+      <column field="units" label="Units" format="#,##0"/>
+      <column field="revenue" label="Revenue" format="#,##0.00"/>
+      <column field="profit" label="Gross profit" format="#,##0.00"/>
+      <column field="margin" label="Margin" format="0.0%"/>
+    </sheet>
+    <sheet name="Categories" dataset="by_category">
+      <column field="category" label="Category"/>
+      <column field="units" label="Units" format="#,##0"/>
+      <column field="revenue" label="Revenue" format="#,##0.00"/>
+      <column field="profit" label="Gross profit" format="#,##0.00"/>
+      <column field="margin" label="Margin" format="0.0%"/>
+    </sheet>
   </xlsx>
 
   <pdf name="sales-summary" page="A4" accent="#1E6F5C">
@@ -53,7 +71,7 @@
       <tile label="Gross margin" value="{totals.margin:0.0%}"/>
       <tile label="Units sold" value="{totals.units:#,##0}"/>
     </tiles>
-    <chart kind="bar" dataset="by_month" x="month" y="revenue" xFormat="MMM yy" format="$#,##0"
+    <chart kind="bar" dataset="by_month" x="month" y="revenue" xFormat="MMM yyyy" format="$#,##0"
            values="false" height="68" title="Revenue by month"/>
     <table dataset="by_region" title="By region">
       <column field="region" label="Region"/>
