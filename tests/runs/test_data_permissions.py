@@ -6,6 +6,7 @@ from sqlalchemy import make_url
 
 from pressrun.api.refresher.v1.view_pb2 import UpdateViewRequest, View
 from pressrun.api.refresher.v1.view_pb2_grpc import ViewServiceStub
+from pressrun.api.renderer.v1.run_pb2 import GetBatchRequest
 from tests.runs.support import ORDERS, ORDERS_CSV, Runs, refusal
 from tests.support.catalog import fresh_name, new_account
 
@@ -83,3 +84,50 @@ async def test_output_made_from_a_view_needs_that_view(shop):
     assert (await outsider.fail("orders")).failure.code == "PERMISSION_DENIED"
     await share_with([])
     assert (await refusal(reader.download(run))).code == "PERMISSION_DENIED"
+
+
+@pytest.mark.parametrize(
+    ("parts", "captured"),
+    [
+        ({"sql": "select json_extract('{}', 'pay ' || amount) as x from orders"}, False),
+        (
+            {
+                "then": '<transform dataset="orders">error("pay " .. input.amount)</transform>'
+                '<csv name="orders" dataset="orders"/>'
+            },
+            True,
+        ),
+    ],
+)
+async def test_failure_quotes_a_value_only_to_those_with_the_runs_access(shop, parts, captured):
+    runner = Runs((await shop.account.principal(roles=["analyst"])).channel)
+    colleague = Runs((await shop.account.principal(roles=["analyst"])).channel)
+    outsider = Runs((await shop.account.principal(roles=["viewer"])).channel)
+    batch = await runner.start_batch(await shop.report(**parts), [{}])
+    run = await runner.ended(batch.runs[0])
+
+    for reader, sees in (
+        (runner, True),
+        (shop.runs, True),
+        (colleague, captured),
+        (outsider, False),
+    ):
+        summary = await reader.stub.GetBatch(GetBatchRequest(id=batch.id))
+        listed = await reader.list(batch_id=batch.id)
+        for shown in (await reader.get(run), await reader.ended(run), *listed, *summary.runs):
+            assert ("pay 10" in shown.failure.message) == sees
+            assert shown.failure.reason == run.failure.reason
+
+
+async def test_file_name_made_from_data_is_shown_only_to_those_who_may_download(shop):
+    outsider = Runs((await shop.account.principal(roles=["viewer"])).channel)
+    colleague = Runs((await shop.account.principal(roles=["analyst"])).channel)
+    run = await shop.runs.succeed(
+        await shop.report(
+            sql="select sum(amount) as total from orders",
+            then='<csv name="orders" dataset="orders" filename="owed-{orders.total}"/>',
+        )
+    )
+
+    assert (await colleague.get(run)).outputs[0].filename == "owed-60.csv"
+    assert (await outsider.get(run)).outputs[0].filename == "orders.csv"

@@ -1,7 +1,13 @@
 """Errors as messages, for when they are stored or travel in an event."""
 
 from pressrun.api.common.v1.common_pb2 import Failure
-from pressrun.runtime.errors import Internal, PressrunError, error_for
+from pressrun.runtime.errors import (
+    FailedPrecondition,
+    Internal,
+    InvalidArgument,
+    PressrunError,
+    error_for,
+)
 
 # gRPC carries a status in a header, where about 8 KiB is the most that peers accept.
 _MAX_MESSAGE_BYTES = 1500
@@ -17,6 +23,20 @@ def to_failure(error: PressrunError) -> Failure:
 
 def from_failure(failure: Failure) -> PressrunError:
     return error_for(failure.code, failure.reason, failure.message)
+
+
+def may_quote_data(failure: Failure) -> bool:
+    """Errors from queries, files and scripts have these codes, and often quote a value."""
+    return failure.code in (InvalidArgument.code, FailedPrecondition.code)
+
+
+def withhold_data(failure: Failure, principal: str) -> None:
+    """Make the failure fit for a reader who lacks the data access of the principal that ran."""
+    if may_quote_data(failure):
+        failure.message = (
+            f"The reason is {failure.reason}. The details may quote data, so they are shown only "
+            f"to those with the access of {principal}."
+        )
 
 
 def unexpected(error: BaseException) -> Internal:

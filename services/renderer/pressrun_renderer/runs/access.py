@@ -12,7 +12,7 @@ from pressrun.api.refresher.v1.internal_pb2 import CheckViewsRequest
 from pressrun.api.refresher.v1.internal_pb2_grpc import RefresherInternalServiceStub
 from pressrun.api.renderer.v1.work_pb2 import RunOrder
 from pressrun.definition.model import Report, ViewSource
-from pressrun.runtime.errors import PermissionDenied, PressrunError, Unavailable
+from pressrun.runtime.errors import NotFound, PermissionDenied, PressrunError, Unavailable
 from pressrun.runtime.permissions import Permission, is_admin, require
 from pressrun.runtime.service import Runtime
 from pressrun_renderer.folders import store as folders
@@ -43,19 +43,24 @@ class Access:
             await self.check_folders(runner, order.folders)
 
     async def check_may_steer(self, caller: Caller, run: Row[Any]) -> None:
-        if caller.principal_id == run.principal_id or is_admin(caller):
-            return
-        name = run.run_order.principal
+        if not await self._acts_for(caller, run):
+            name = run.run_order.principal
+            raise PermissionDenied(
+                "NOT_YOUR_RUN", f"Run {run.id} belongs to {name}. Ask them, or an administrator."
+            )
+
+    async def may_see_values(self, reader: Caller, run: Row[Any]) -> bool:
+        """Until a run has captured its data, nothing records which access that took."""
+        if await self._acts_for(reader, run):
+            return True
+        if run.capture_time is None:
+            return False
         try:
-            if (await self.bot(caller, name)).principal_id == run.principal_id:
-                return
-        except Unavailable:
-            raise
-        except PressrunError:
-            pass
-        raise PermissionDenied(
-            "NOT_YOUR_RUN", f"Run {run.id} belongs to {name}. Ask them, or an administrator."
-        )
+            await self.check_data(reader, run.access)
+            await self.check_folders(reader, run.run_order.folders)
+        except (PermissionDenied, NotFound):
+            return False
+        return True
 
     async def check_folders(self, caller: Caller, names: Sequence[str]) -> None:
         for name in names:
@@ -85,3 +90,15 @@ class Access:
             )
             used.login_ids.append(login.login_id)
         return used
+
+    async def _acts_for(self, caller: Caller, run: Row[Any]) -> bool:
+        """The run's principal, whoever may use it if it is a bot, and administrators."""
+        if caller.principal_id == run.principal_id or is_admin(caller):
+            return True
+        try:
+            bot = await self.bot(caller, run.run_order.principal)
+        except Unavailable:
+            raise
+        except PressrunError:
+            return False
+        return bool(bot.principal_id == run.principal_id)

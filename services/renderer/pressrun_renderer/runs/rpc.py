@@ -13,6 +13,7 @@ from pressrun.runtime.service import Runtime
 from pressrun_renderer.outputs.downloads import Downloads
 from pressrun_renderer.runs import reading, store
 from pressrun_renderer.runs.access import Access
+from pressrun_renderer.runs.disclosure import withhold_values
 from pressrun_renderer.runs.lifecycle import Lifecycle, run_signal
 from pressrun_renderer.runs.retention import Retention
 from pressrun_renderer.runs.starting import Starter
@@ -56,14 +57,18 @@ class RunService:
             last = run
 
     async def list_runs(self, request: pb.ListRunsRequest, caller: Caller) -> pb.ListRunsResponse:
-        return await self._database.read(
+        page = await self._database.read(
             reading.list_runs, self._settings, caller.account_id, request
         )
+        await withhold_values(self._database, self._access, caller, page.runs)
+        return page
 
     async def get_batch(self, request: pb.GetBatchRequest, caller: Caller) -> pb.Batch:
-        return await self._database.read(
+        batch = await self._database.read(
             reading.get_batch, self._settings, caller.account_id, request.id
         )
+        await withhold_values(self._database, self._access, caller, batch.runs)
+        return batch
 
     async def retry_run(self, request: pb.RetryRunRequest, caller: Caller) -> pb.Run:
         run = await self._steerable(caller, request.id)
@@ -86,7 +91,9 @@ class RunService:
         return Empty()
 
     async def _read(self, caller: Caller, run_id: str) -> pb.Run:
-        return await self._database.read(reading.get_run, self._settings, caller.account_id, run_id)
+        run = await self._database.read(reading.get_run, self._settings, caller.account_id, run_id)
+        await withhold_values(self._database, self._access, caller, [run])
+        return run
 
     async def _steerable(self, caller: Caller, run_id: str) -> Row[Any]:
         run = await self._database.read(store.get, caller.account_id, run_id)
