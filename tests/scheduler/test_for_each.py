@@ -7,8 +7,8 @@ from sqlalchemy import select
 from pressrun.api.events.v1.events_pb2 import RunFinished
 from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence
 from pressrun_scheduler.tables import occurrences
-from tests.runs.support import refusal
-from tests.scheduler.support import DATES, SETTINGS, Office, texts
+from tests.runs.support import Runs, refusal
+from tests.scheduler.support import DATES, SETTINGS, Office, Schedules, texts
 from tests.support.stack import eventually, running_stack
 
 CUSTOMER = '<parameter name="customerId" type="INTEGER"/>'
@@ -66,6 +66,18 @@ async def test_bad_row_fails_alone_and_is_named(office):
     assert ended.failure.message.startswith("2 of 3 runs failed. The first is row 2")
     assert "n/a" in ended.failure.message
     assert await run_ids_told(office, saved) == {ann: [ended.runs[0].id], operator: []}
+
+
+async def test_rows_values_are_kept_from_a_reader_without_the_bots_access(office):
+    saved = await save_for_each(office, "select column1 as customerId from (values ('1'), ('n/a'))")
+    ended = await office.run_now(saved)
+
+    for role, sees in (("analyst", True), ("viewer", False)):
+        channel = (await office.account.principal(roles=[role])).channel
+        reader = Schedules(channel)
+        shown = await reader.get(saved), await reader.list(), await reader.history(saved)
+        assert ["n/a" in str(each) for each in (*shown, await reader.ended(ended))] == [sees] * 4
+        assert bool((await Runs(channel).get(ended.runs[0])).parameters) == sees
 
 
 async def test_backfill_refreshes_once_and_runs_each_row_for_each_period(office):

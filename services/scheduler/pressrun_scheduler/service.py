@@ -7,6 +7,7 @@ from pathlib import Path
 from pressrun.api.events.v1.events_pb2 import RefreshFinished, RunFinished, RunRefused
 from pressrun.api.scheduler.v1 import occurrence_pb2, schedule_pb2
 from pressrun.runtime.service import Runtime, Service, ServiceDefinition
+from pressrun_scheduler.disclosure import Disclosure
 from pressrun_scheduler.metrics import LEVELS
 from pressrun_scheduler.occurrences.firing import Firing
 from pressrun_scheduler.occurrences.history import expiry_loop
@@ -30,8 +31,9 @@ async def _open(runtime: Runtime[SchedulerSettings]) -> AsyncIterator[Service]:
     stages, outcomes = Stages(runtime, notices), Outcomes(runtime, notices)
     firing = Firing(runtime, stages, notices)
     saver, steering = Saver(runtime, access, firing), Steering(runtime, access, firing)
-    schedules = ScheduleService(runtime.database, saver, steering)
-    occurrences = OccurrenceService(runtime, Requests(runtime, access, stages))
+    disclosure = Disclosure(runtime.database, access)
+    schedules = ScheduleService(runtime.database, saver, steering, disclosure)
+    occurrences = OccurrenceService(runtime, Requests(runtime, access, stages), disclosure)
     async with aclosing(Listing(runtime, stages)) as listing:
         yield Service(
             rpcs={

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.scheduler.v1 import occurrence_pb2 as pb
 from pressrun.runtime.service import Runtime
+from pressrun_scheduler.disclosure import Disclosure
 from pressrun_scheduler.occurrences import history
 from pressrun_scheduler.occurrences.requests import Requests
 from pressrun_scheduler.schedules import store as schedules
@@ -15,10 +16,13 @@ from pressrun_scheduler.settings import SchedulerSettings
 
 
 class OccurrenceService:
-    def __init__(self, runtime: Runtime[SchedulerSettings], requests: Requests) -> None:
+    def __init__(
+        self, runtime: Runtime[SchedulerSettings], requests: Requests, disclosure: Disclosure
+    ) -> None:
         self._database = runtime.database
         self._poll_seconds = runtime.settings.schedule_poll_seconds
         self._requests = requests
+        self._disclosure = disclosure
 
     async def list_occurrences(
         self, request: pb.ListOccurrencesRequest, caller: Caller
@@ -26,7 +30,9 @@ class OccurrenceService:
         def read(tx: Connection) -> pb.ListOccurrencesResponse:
             return history.page(tx, schedules.get(tx, caller.account_id, request.schedule), request)
 
-        return await self._database.read(read)
+        page = await self._database.read(read)
+        await self._disclosure.limit_occurrences(caller, request.schedule, page.occurrences)
+        return page
 
     async def watch_occurrence(
         self, request: pb.WatchOccurrenceRequest, caller: Caller
@@ -39,6 +45,9 @@ class OccurrenceService:
                 occurrence = await self._database.read(history.get, caller.account_id, request.id)
                 if occurrence.state != sent_state:
                     sent_state = occurrence.state
+                    await self._disclosure.limit_occurrences(
+                        caller, occurrence.schedule, [occurrence]
+                    )
                     yield occurrence
                 if occurrence.HasField("end_time"):
                     return

@@ -5,16 +5,20 @@ from google.protobuf.empty_pb2 import Empty
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.scheduler.v1 import schedule_pb2 as pb
 from pressrun.runtime.state.database import Database
+from pressrun_scheduler.disclosure import Disclosure
 from pressrun_scheduler.schedules import store
 from pressrun_scheduler.schedules.saving import Saver
 from pressrun_scheduler.schedules.steering import Steering
 
 
 class ScheduleService:
-    def __init__(self, database: Database, saver: Saver, steering: Steering) -> None:
+    def __init__(
+        self, database: Database, saver: Saver, steering: Steering, disclosure: Disclosure
+    ) -> None:
         self._database = database
         self._saver = saver
         self._steering = steering
+        self._disclosure = disclosure
 
     async def create_schedule(
         self, request: pb.CreateScheduleRequest, caller: Caller
@@ -22,14 +26,17 @@ class ScheduleService:
         return await self._saver.create(caller, request.schedule)
 
     async def get_schedule(self, request: pb.GetScheduleRequest, caller: Caller) -> pb.Schedule:
-        return store.to_message(
-            await self._database.read(store.get, caller.account_id, request.name)
-        )
+        row = await self._database.read(store.get, caller.account_id, request.name)
+        schedule = store.to_message(row)
+        await self._disclosure.limit_schedules(caller, [schedule])
+        return schedule
 
     async def list_schedules(
         self, request: pb.ListSchedulesRequest, caller: Caller
     ) -> pb.ListSchedulesResponse:
-        return await self._database.read(store.page, caller.account_id, request)
+        page = await self._database.read(store.page, caller.account_id, request)
+        await self._disclosure.limit_schedules(caller, page.schedules)
+        return page
 
     async def update_schedule(
         self, request: pb.UpdateScheduleRequest, caller: Caller
