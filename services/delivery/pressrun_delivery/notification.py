@@ -5,7 +5,8 @@ from datetime import date, datetime, timedelta
 
 from pressrun.api.events.v1.events_pb2 import NotificationDue
 from pressrun.runtime.clock import from_timestamp
-from pressrun.runtime.errors import FailedPrecondition, InvalidArgument
+from pressrun.runtime.errors import FailedPrecondition
+from pressrun.runtime.failures import may_quote_data
 from pressrun.runtime.links import run_link
 from pressrun.runtime.settings import variable
 from pressrun_delivery.settings import DeliverySettings
@@ -16,9 +17,6 @@ TYPES = {
     NotificationDue.KIND_OCCURRENCE_SKIPPED: "occurrence.skipped",
     NotificationDue.KIND_REFRESH_FAILED: "refresh.failed",
 }
-
-# The codes of errors from queries, files and scripts, which often quote the value at fault.
-_MAY_QUOTE_DATA = (InvalidArgument.code, FailedPrecondition.code)
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ def _origin(notice: NotificationDue) -> str:
 def _failure_message(notice: NotificationDue, in_full: bool) -> str:
     failure = notice.failure
     is_skip = notice.kind == NotificationDue.KIND_OCCURRENCE_SKIPPED
-    if in_full or is_skip or failure.code not in _MAY_QUOTE_DATA:
+    if in_full or is_skip or not may_quote_data(failure):
         return failure.message
     if notice.run_ids:
         command = f"runs get {notice.run_ids[0]}"
