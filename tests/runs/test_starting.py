@@ -2,7 +2,9 @@
 
 import asyncio
 import hashlib
+import io
 
+import pdfplumber
 import pytest
 
 from pressrun.api.catalog.v1.report_pb2 import GetReportRequest
@@ -204,3 +206,18 @@ async def test_audit_log_says_who_ran_and_who_downloaded(shop):
         (analyst.name, "run.start"),
         (analyst.name, "output.download"),
     }
+
+
+async def test_templates_can_use_a_parameter_that_prepare_adds(shop):
+    def outputs(name):
+        return f"""<prepare>input.parameters.count = #input.datasets.orders return input</prepare>
+            <pdf name="orders" filename="{{count}}-orders"><text>{{{name}}} orders</text></pdf>"""
+
+    run = await shop.runs.succeed(await shop.report(then=outputs("count")))
+
+    assert run.outputs[0].filename == "3-orders.pdf"
+    with pdfplumber.open(io.BytesIO(await shop.runs.download(run, format="pdf"))) as pdf:
+        assert "3 orders" in pdf.pages[0].extract_text()
+    assert (
+        "{cuont} is not a parameter" in (await refusal(shop.report(then=outputs("cuont")))).message
+    )

@@ -58,6 +58,8 @@ def _check_filename(template: str, report: Report) -> None:
 
 def _check_placeholder(placeholder: Placeholder, report: Report) -> None:
     if placeholder.column is None:
+        if report.may_prepare(placeholder.name):
+            return
         what, known = "parameter", [parameter.name for parameter in report.parameters]
     elif report.prepare is None:
         what, known = "dataset", report.dataset_names

@@ -1,5 +1,6 @@
 """A report as `report.xml` describes it, with every file that it names read in."""
 
+import re
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -193,3 +194,7 @@ class Report:
     def dataset_names(self) -> list[str]:
         """Those of the sources, then the queries. `prepare` may add others during a run."""
         return [source.name for source in self.sources] + [query.name for query in self.queries]
+
+    def may_prepare(self, parameter: str) -> bool:
+        """`prepare` may add parameters. One that its script never mentions is taken for a typo."""
+        return self.prepare is not None and parameter in re.findall(r"\w+", self.prepare.text)

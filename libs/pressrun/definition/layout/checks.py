@@ -31,7 +31,7 @@ def _check_names(part: model.Part, report: Report) -> None:
         for found in placeholders(template):
             if found.column:
                 datasets.append(found.name)
-            elif found.name not in known:
+            elif found.name not in known and not report.may_prepare(found.name):
                 remedy = suggestion(found.name, known, "Declare it with <parameter>.")
                 raise bad_layout(part.line, f"{{{found.name}}} is not a parameter. {remedy}")
     # A prepare script may add datasets, so their names are known only in a run.
