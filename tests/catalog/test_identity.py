@@ -9,14 +9,18 @@ from pressrun.api.catalog.v1 import principal_pb2 as pb
 from pressrun.api.catalog.v1.account_pb2_grpc import AccountServiceStub
 from pressrun.api.catalog.v1.principal_pb2_grpc import PrincipalServiceStub
 from pressrun.api.catalog.v1.role_pb2_grpc import RoleServiceStub
+from pressrun.api.refresher.v1.view_pb2 import CreateViewRequest, DeleteViewRequest
+from pressrun.api.refresher.v1.view_pb2_grpc import ViewServiceStub
+from pressrun.api.renderer.v1.folder_pb2 import CreateFolderRequest, DeleteFolderRequest
+from pressrun.api.renderer.v1.folder_pb2_grpc import FolderServiceStub
 from pressrun.runtime.clock import utc_now
 from pressrun.runtime.host import open_database
 from pressrun.runtime.permissions import Permission
 from pressrun_catalog.bootstrap import bootstrap, recover
 from pressrun_catalog.identity.rights import BUILT_IN_ROLES
 from pressrun_catalog.service import SERVICE
-from tests.support.catalog import internal, member, new_account, outcomes, refused
-from tests.support.stack import quick_settings
+from tests.support.catalog import first_account, internal, member, new_account, outcomes, refused
+from tests.support.stack import quick_settings, running_stack
 
 
 def principals(who):
@@ -134,17 +138,31 @@ async def test_an_unsound_role_is_refused(account, name, permission, reason):
         await save_role(account, name, permission)
 
 
-async def test_a_role_is_deleted_only_once_nothing_names_it(account):
-    await account.principal("ana", ["emea"])
-    await account.bot("nightly", used_by=["emea"])
-    await account.connection("shop", "postgresql://u:p@db.invalid/shop", ["emea"])
-    with refused("ROLE_IN_USE", "connection shop, principal ana, principal nightly"):
+async def test_a_role_is_deleted_only_once_nothing_names_it(state_settings, tmp_path):
+    services = ["catalog", "refresher", "renderer"]
+    async with running_stack(tmp_path, services, workers=(), **state_settings) as stack:
+        account = await first_account(stack)
+        views, folders = ViewServiceStub(account.channel), FolderServiceStub(account.channel)
+        (stack.files / "shop.sqlite").touch()
+        await account.principal("ana", ["emea"])
+        await account.bot("nightly", used_by=["emea"])
+        await account.connection("shop", "sqlite:///shop.sqlite", ["emea"])
+        view = {"name": "pay", "connection": "shop", "sql": "select 1 as n", "readers": ["emea"]}
+        await views.CreateView(CreateViewRequest(view=view))
+        await folders.CreateFolder(CreateFolderRequest(folder={"name": "board", "roles": ["emea"]}))
+
+        with refused("ROLE_IN_USE", "connection shop, principal ana, principal nightly"):
+            await delete_role(account, "emea")
+        await account.delete_principal("ana")
+        await account.delete_principal("nightly")
+        await account.connection("shop", "sqlite:///shop.sqlite")
+        with refused("ROLE_IN_USE", "named by view pay, folder board"):
+            await delete_role(account, "emea")
+        await views.DeleteView(DeleteViewRequest(name="pay"))
+        await folders.DeleteFolder(DeleteFolderRequest(name="board"))
         await delete_role(account, "emea")
-    await account.delete_principal("ana")
-    await account.delete_principal("nightly")
-    await account.connection("shop", "postgresql://u:p@db.invalid/shop")
-    await delete_role(account, "emea")
-    listed = await RoleServiceStub(account.channel).ListRoles(role_pb2.ListRolesRequest())
+
+        listed = await RoleServiceStub(account.channel).ListRoles(role_pb2.ListRolesRequest())
     assert [role.name for role in listed.roles] == ["admin", "analyst", "viewer"]
 
 

@@ -112,10 +112,11 @@ def change(tx: Connection, act: Act, request: UpdateRoleRequest, settings: Catal
     return role
 
 
-def remove(tx: Connection, act: Act, name: str) -> None:
+def remove(tx: Connection, act: Act, name: str, shares: list[str]) -> None:
+    """Grants go by name, so a later role of this name would inherit any that were left."""
     take_access_turn(tx, act)
     _changeable(tx, act, name)
-    if uses := _uses(tx, act.account_id, name):
+    if uses := _uses(tx, act.account_id, name) + shares:
         more = " and others" if len(uses) > _NAMED_USES else ""
         raise FailedPrecondition(
             "ROLE_IN_USE",

@@ -4,8 +4,10 @@ from google.protobuf.empty_pb2 import Empty
 
 from pressrun.api.catalog.v1 import account_pb2, principal_pb2, role_pb2, token_pb2
 from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.runtime.permissions import is_admin
 from pressrun_catalog.endpoint import Endpoint
 from pressrun_catalog.identity import accounts, principals, roles, tokens
+from pressrun_catalog.identity.shares import shared_with
 
 
 class AccountService(Endpoint):
@@ -83,7 +85,9 @@ class RoleService(Endpoint):
         return await self._write(roles.change, self._act(caller), request, self._settings)
 
     async def delete_role(self, request: role_pb2.DeleteRoleRequest, caller: Caller) -> Empty:
-        await self._write(roles.remove, self._act(caller), request.name)
+        # Others can change only a role that they hold, and a role that is held is not deleted.
+        shares = await shared_with(self._runtime, caller, request.name) if is_admin(caller) else []
+        await self._write(roles.remove, self._act(caller), request.name, shares)
         return Empty()
 
 

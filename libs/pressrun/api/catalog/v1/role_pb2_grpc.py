@@ -98,7 +98,7 @@ class RoleServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteRole(self, request, context):
-        """FAILED_PRECONDITION while a principal or a connection names the role.
+        """FAILED_PRECONDITION while a principal, a connection, a view or a folder names the role.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -44,7 +44,7 @@ class RoleServiceStub:
     """By name."""
     UpdateRole: _grpc.UnaryUnaryMultiCallable[_role_pb2.UpdateRoleRequest, _role_pb2.Role]
     DeleteRole: _grpc.UnaryUnaryMultiCallable[_role_pb2.DeleteRoleRequest, _empty_pb2.Empty]
-    """FAILED_PRECONDITION while a principal or a connection names the role."""
+    """FAILED_PRECONDITION while a principal, a connection, a view or a folder names the role."""
 
 @_typing.type_check_only
 class RoleServiceAsyncStub(RoleServiceStub):
@@ -61,7 +61,7 @@ class RoleServiceAsyncStub(RoleServiceStub):
     """By name."""
     UpdateRole: _aio.UnaryUnaryMultiCallable[_role_pb2.UpdateRoleRequest, _role_pb2.Role]  # type: ignore[assignment]
     DeleteRole: _aio.UnaryUnaryMultiCallable[_role_pb2.DeleteRoleRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """FAILED_PRECONDITION while a principal or a connection names the role."""
+    """FAILED_PRECONDITION while a principal, a connection, a view or a folder names the role."""
 
 class RoleServiceServicer(metaclass=_abc_1.ABCMeta):
     """Roles carry permissions, and are what logins, views and folders are granted to. Every account has
@@ -105,6 +105,6 @@ class RoleServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _role_pb2.DeleteRoleRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """FAILED_PRECONDITION while a principal or a connection names the role."""
+        """FAILED_PRECONDITION while a principal, a connection, a view or a folder names the role."""
 
 def add_RoleServiceServicer_to_server(servicer: RoleServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
