@@ -19,7 +19,7 @@ from tests.support.stack import running_stack
 from tests.whole.furnishing import NAME, furnish
 
 Code = grpc.StatusCode
-NAMING_FIELDS = {"name", "names", "report", "view", "schedule", "connection", "principal"}
+NAMING_FIELDS = {"name", "names", "report", "view", "load", "schedule", "connection", "principal"}
 SAME_FOR_ALL_ACCOUNTS = {"StarterService"}
 
 
@@ -62,8 +62,7 @@ class Rpc:
         for field in self.method.input_type.fields:
             if field.name in ("id", "run_id"):
                 kind = "Run" if field.name == "run_id" else self.name
-                (value,) = [value for word, value in ids.items() if kind.endswith(word)]
-                setattr(request, field.name, value)
+                setattr(request, field.name, ids[max(filter(kind.endswith, ids), key=len)])
             elif field.message_type and "name" in field.message_type.fields_by_name:
                 if not field.is_repeated and self.name.startswith("Update"):
                     getattr(request, field.name).name = name
