@@ -45,10 +45,12 @@ def test_a_chart_is_drawn_in_vectors_with_its_names(tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_chart_of_no_rows_says_so(tmp_path, kind):
-    empty = pa.table({"x": ["a"], "y": [1]}).slice(0, 0)
+@pytest.mark.parametrize("rows", [0, 1])
+def test_a_chart_of_no_rows_or_only_nulls_says_so(tmp_path, kind, rows):
+    empty = pa.table({"x": ["a"], "y": pa.array([None], pa.int64())}).slice(0, rows)
 
-    assert render(tmp_path, chart(kind, 'title="Sales"'), t=empty).lines == ["Sales", "No rows."]
+    pdf = render(tmp_path, chart(kind, 'title="Sales"'), t=empty)
+    assert pdf.lines == ["Sales", "No data to chart."]
 
 
 def test_bars_reach_their_values_on_a_round_axis(tmp_path):
@@ -143,6 +145,19 @@ def test_only_long_fractions_are_rounded_without_a_format(tmp_path, values, labe
     [page] = render(tmp_path, chart("horizontal-bar"), t={"x": list("abc"), "y": values}).pages
 
     assert [line.split()[1] for line in page.lines[:3]] == labels
+
+
+def test_horizontal_bars_have_their_values_or_an_axis(tmp_path):
+    rows = {"x": ["a", "b"], "y": [210, -70]}
+    [labelled] = render(tmp_path, chart("horizontal-bar"), t=rows).pages
+    [bare] = render(tmp_path, chart("horizontal-bar", 'values="false"'), t=rows).pages
+
+    assert labelled.lines == ["a 210", "b -70"]
+    up, down = bars(labelled)
+    assert up["width"] == pytest.approx(3 * down["width"], abs=0.05)
+    assert up["x1"] > bars(bare)[0]["x1"]
+    assert bare.lines == ["a", "b", "-100 0 100 200 300"]
+    assert_clean(labelled)
 
 
 def test_horizontal_bars_continue_on_the_next_page_at_the_same_scale(tmp_path):

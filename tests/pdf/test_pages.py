@@ -88,6 +88,17 @@ def test_a_heading_moves_to_the_page_of_what_follows_it(tmp_path):
     assert [page.lines[:-1] for page in pdf.pages] == [["Top"], ["Sales", "n", "1", "2", "3"]]
 
 
+def test_a_title_shrinks_a_little_to_stay_on_one_line(tmp_path):
+    title = "Sales by country, from 2024-01-01 until 2025-01-01"
+    [near] = render(tmp_path, f"<footer/><heading>{title}</heading>").pages
+    [far] = render(tmp_path, f"<footer/><heading>{title} in all of our shops</heading>").pages
+
+    assert near.lines == [title]
+    assert len(far.lines) == 2
+    assert near.chars[0]["size"] < far.chars[0]["size"]
+    assert_clean(near)
+
+
 def test_headings_become_bookmarks(tmp_path):
     pdf = render(
         tmp_path,

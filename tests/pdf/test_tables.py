@@ -117,7 +117,9 @@ def test_no_rows_gives_the_header_and_says_so(tmp_path):
     columns = '<column field="a" label="A"/><column field="added" format="0.00" total="sum"/>'
     empty = pa.table({"a": pa.array([], pa.string())})
 
-    assert render(tmp_path, table(columns), t=empty).lines == ["A added", "No rows."]
+    [page] = render(tmp_path, table(columns), t=empty).pages
+    assert page.lines == ["A added", "No rows."]
+    assert page.word("added")["x1"] > page.width * 0.88
     assert render(tmp_path, "<footer/><text>[{t.added}]</text>", t=empty).lines == ["[]"]
     assert render(tmp_path, ALL, t=pa.table({})).lines == ["No rows."]
 

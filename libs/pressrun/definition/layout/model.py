@@ -244,6 +244,7 @@ class Chart(DataBlock):
     height: float | None = None
     legend: bool | None = None
     values: bool | None = None
+    empty: str = "No data to chart."
 
     @property
     def templates(self) -> tuple[str, ...]:

@@ -14,10 +14,17 @@ from pressrun_renderer.pdf.theme import Theme
 from pressrun_renderer.pdf.typeface import Style
 from pressrun_renderer.pdf.wrapping import Run, indent, paragraph, widest_line, wrap_runs
 
+_SMALLEST_TITLE = 0.8
+"""A title shrinks to this share of its size, rather than leave a word or two on a second line."""
+
 
 def add_heading(flow: Flow, heading: Heading, scope: Scope, theme: Theme) -> None:
     text, size = scope.text(heading.text), theme.size
-    title = paragraph(text, theme.headings[heading.level], flow.width, heading.align)
+    style = theme.headings[heading.level]
+    share = flow.width / max(flow.width, widest_line(text, style))
+    if heading.level == 1 and share >= _SMALLEST_TITLE:
+        style = style.sized(style.size * share)
+    title = paragraph(text, style, flow.width, heading.align)
     quiet = (theme.lead if heading.level == 1 else theme.body).colored(MUTED)
     subtitle = paragraph(scope.text(heading.subtitle), quiet, flow.width, heading.align)
     marks: list[Mark] = [*title.marks, subtitle.at(0, title.height)]

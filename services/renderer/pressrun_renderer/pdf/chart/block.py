@@ -20,7 +20,7 @@ def add_chart(flow: Flow, chart: Chart, scope: Scope, document: Document) -> Non
     theme, width = document.theme, flow.width
     data = chart_data(chart, scope, document)
     add_caption(flow, scope.text(chart.title), theme)
-    if not data.categories:
+    if not data.numbers:
         flow.put(notice(scope.text(chart.empty), width, theme), "The text")
         return
 

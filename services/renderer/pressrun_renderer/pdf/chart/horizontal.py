@@ -39,7 +39,7 @@ def horizontal_chart(
         )
     scale, left, right = across
 
-    foot = style.size * 1.8
+    foot = style.size * 1.8 if any(scale.labels) else 0
     lanes = 1 if chart.stacked else len(data.series)
     least = max(max(name.height for name in names) + 1, lanes * 3)
     if height is None:
@@ -63,12 +63,13 @@ def horizontal_chart(
         centers = [band * (index + 0.5) for index in range(len(part.categories))]
         plot, depth = Plot(centers, band, along, upright=False), band * len(centers)
         grid, zero = grid_lines(scale, plot, 0, depth)
-        ticks = [
-            Label(along(tick), depth + style.size * 1.1, label, style)
-            for tick, label in zip(scale.ticks, scale.labels, strict=True)
-        ]
-        marks: list[Mark] = [grid, *bar_marks(chart, part, plot, tips_of(chart, part), style), zero]
-        marks += label_marks(uncrowded(ticks))
+        marks: list[Mark] = [*bar_marks(chart, part, plot, tips_of(chart, part), style), zero]
+        if any(scale.labels):
+            ticks = [
+                Label(along(tick), depth + style.size * 1.1, label, style)
+                for tick, label in zip(scale.ticks, scale.labels, strict=True)
+            ]
+            marks = [grid, *marks, *label_marks(uncrowded(ticks))]
         own = zip(names[start : start + each], centers, strict=True)
         marks += [name.at(0, center - name.height / 2) for name, center in own]
         yield Box(depth + foot, marks)
@@ -79,8 +80,7 @@ def _across(
 ) -> tuple[Scale, float, float] | None:
     """The scale and its two ends, leaving room for the labels that reach past them."""
     tips = [(tip.value, style.width(tip.text) + TIP_GAP) for tip in tips_of(chart, data)]
-    for intervals in range(6, 1, -1):
-        scale = value_scale(data, intervals, stacked=chart.stacked, from_zero=True)
+    for scale in _scales(chart, data):
         # What must stay between the names and the edge: its place on the scale, and its reach.
         lows = [(0.0, max(start, style.width(scale.labels[0]) / 2))]
         lows += [(scale.share(value), start + reach) for value, reach in tips if value < 0]
@@ -93,6 +93,16 @@ def _across(
         ):
             break
     return (scale, left, left + length) if length >= style.size * _SHORTEST_EMS else None
+
+
+def _scales(chart: Chart, data: ChartData) -> Iterator[Scale]:
+    """From the finest to the coarsest. Bars that each bear their value need no axis."""
+    if len(data.series) == 1 and chart.values is not False and any(data.numbers):
+        ends = sorted({min(data.numbers), Decimal(0), max(data.numbers)})
+        yield Scale(ends, [""] * len(ends))
+        return
+    for intervals in range(6, 1, -1):
+        yield value_scale(data, intervals, stacked=chart.stacked, from_zero=True)
 
 
 def _longest_fit(

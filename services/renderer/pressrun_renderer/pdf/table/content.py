@@ -139,6 +139,8 @@ def _from_rollups(
 
 def _column(column: TableColumn, data: pa.Table, scope: Scope) -> Column:
     field = data.schema.field(column.field)
+    # With no rows a column may have no type, and its header should still stand where it would.
+    is_figure = is_numeric(field) or column.total in (Total.SUM, Total.AVERAGE)
     with at_line(column.line):
         try:
             cells = shown(data.column(field.name), field, column.format, scope.zone)
@@ -148,7 +150,7 @@ def _column(column: TableColumn, data: pa.Table, scope: Scope) -> Column:
             line=column.line,
             name=field.name,
             label=drawable(field.name) if column.label is None else scope.text(column.label),
-            align=column.align or (Align.RIGHT if is_numeric(field) else Align.LEFT),
+            align=column.align or (Align.RIGHT if is_figure else Align.LEFT),
             wraps=not is_numeric(field),
             is_text=kind_of(field) in (Kind.TEXT, Kind.BINARY),
             width=column.width and column.width * MM,
