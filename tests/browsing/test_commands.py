@@ -109,7 +109,21 @@ def test_report_on_a_table_takes_options_and_another_number_of_days(operator, sa
     operator("run", "./r", "-p", "days=100", "--out", "out")
 
     assert sheet_rows("out/r.xlsx", "Largest groups") == [("Amount", "Id", "Rows"), (1.25, 83, 4)]
-    assert "The last 100 days, by placed" in pdf_text("out/r.pdf")
+    assert "Placed in the 100 days to" in pdf_text("out/r.pdf")
+
+
+def test_report_on_a_mariadb_table(operator, mariadb, mariadb_url):
+    with mariadb.connect(mariadb_url.rpartition("/")[2]) as database, database.cursor() as cursor:
+        cursor.execute("create table `order` (day date, kind enum('a'), net decimal(6,2))")
+        cursor.execute("insert into `order` values (current_date - interval 2 day, 'a', 2.5)")
+        database.commit()
+    name = fresh_name("maria")
+    operator.apply(f"{{kind: Connection, name: {name}, url: '{mariadb_url}'}}")
+
+    operator("reports", "new", "r", "--connection", name, "--table", "order")
+    operator("run", "./r", "--out", "out")
+
+    assert sheet_rows("out/r.xlsx", "Largest groups") == [("Kind", "Net", "Rows"), ("a", 2.5, 1)]
 
 
 def test_odd_names_stay_text_and_a_period_may_have_no_rows(operator, shop):

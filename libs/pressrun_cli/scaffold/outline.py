@@ -29,7 +29,8 @@ class Outline:
         """The columns of the table of rows, the most telling first."""
         columns = self.subject.columns
         plain = [n for n, use in columns.items() if use is not Use.OTHER and not _is(n, _PROSE)]
-        chosen = [self.main_date, *plain[:1], self.breakdown, *self.measures, *plain]
+        rest = sorted(plain, key=lambda name: _is(name, _IDENTIFIERS))
+        chosen = [self.main_date, *plain[:1], self.breakdown, *self.measures, *rest]
         return list(dict.fromkeys(filter(None, chosen))) or list(columns)
 
 

@@ -16,13 +16,14 @@ class Period(StrEnum):
 @dataclass(frozen=True)
 class Preset:
     days: int | None
+    """The default of its parameter `days`, if it has one."""
     step: str
     """What its chart groups by."""
     step_format: str
 
 
 PRESETS = {
-    Period.DAY: Preset(1, "day", "d MMM"),
+    Period.DAY: Preset(None, "day", "d MMM"),
     Period.WEEK: Preset(7, "day", "EEE d MMM"),
     Period.MONTH: Preset(30, "day", "d MMM"),
     Period.QUARTER: Preset(90, "week", "d MMM"),

@@ -14,7 +14,7 @@ from pressrun_cli.scaffold.subject import Use
 
 _SOURCE = "data"
 _TOP_GROUPS = 8
-_LISTED_ROWS = 20
+_LISTED_ROWS = 12
 _LISTED_COLUMNS = 6
 _EMPTY = "There are no rows in this period."
 _FORMATS = {
@@ -59,7 +59,7 @@ class _Writer:
             formula, pattern = f"SUM({_in_formula(column)})", _FORMATS[self._uses[column]]
             self._figures.append(_Figure(name, _label(column), formula, pattern))
         self._figures.append(_Figure("row_count", "Rows", "COUNT()", _FORMATS[Use.WHOLE]))
-        self._listed = outline.listed[:_LISTED_COLUMNS]
+        self._listed = sorted(outline.listed[:_LISTED_COLUMNS], key=list(self._uses).index)
 
     def report(self, name: str) -> Element:
         outline, subject = self._outline, self._outline.subject
@@ -78,7 +78,8 @@ class _Writer:
 
     def _queries(self) -> list[Element]:
         outline, date = self._outline, self._outline.main_date
-        queries = [self._query("totals", *self._measures())]
+        today = E.measure("current_date", name="today")
+        queries = [self._query("totals", *self._measures(), today)]
         if date:
             group = E.group(name="period", field=_field(date), by=self._step)
             queries.append(self._query("trend", group, *self._measures()))
@@ -100,6 +101,8 @@ class _Writer:
         date, period = self._outline.main_date, self._outline.period
         if date is None or period is Period.ALL:
             return []
+        if period is Period.DAY:
+            return [E.filter(field=_field(date), op="last-days", value="1")]
         if period is not Period.YEAR:
             return [E.filter(field=_field(date), op="last-days", parameter="days")]
         # The source can apply the first filter, and the second leaves twelve calendar months.
@@ -132,7 +135,7 @@ class _Writer:
             pdf.append(E.chart(kind="bar", dataset="trend", title=title, **axis, **chart))
         if outline.breakdown:
             by = _label(outline.breakdown).lower()
-            title = _literal(f"{lead.label} by {by}, the largest {_TOP_GROUPS} at most")
+            title = _literal(f"{lead.label} by {by} (top {_TOP_GROUPS})")
             bars = {"kind": "horizontal-bar", "dataset": "breakdown", "x": "label"}
             pdf.append(E.chart(**bars, title=title, **chart))
         columns = [E.column(field=n, label=_literal(_label(n))) for n in self._listed]
@@ -142,7 +145,7 @@ class _Writer:
                 self._uses[listed] is not Use.WHOLE or listed in outline.measures
             ):
                 column.set("format", _FORMATS[self._uses[listed]])
-        title = f"{self._listing_title()}, {_LISTED_ROWS} at most"
+        title = self._listing_title()
         pdf.append(E.table(*columns, dataset="listing", title=title, empty=_EMPTY))
         return pdf
 
@@ -166,11 +169,11 @@ class _Writer:
 
     def _subtitle(self) -> str:
         date, period = self._outline.main_date, self._outline.period
+        today = "{totals.today:d MMM yyyy}"
         if date is None or period is Period.ALL:
-            return "All rows"
-        spans = {Period.DAY: "Days up to today: {days}", Period.YEAR: "The last 12 calendar months"}
-        span = spans.get(period, "The last {days} days")
-        return f"{span}, by {_literal(_label(date).lower())}"
+            return f"All rows, as of {today}"
+        spans = {Period.DAY: "on", Period.YEAR: "in the 12 calendar months to"}
+        return f"{_literal(_label(date))} {spans.get(period, 'in the {days} days to')} {today}"
 
     def _listing_title(self) -> str:
         return "Newest rows" if self._outline.main_date else "First rows"
