@@ -1,5 +1,6 @@
 """Creating, changing, archiving and deleting views."""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -111,7 +112,7 @@ class Editor:
         """`None` if the view is no longer as it was `seen`: someone else saved first."""
         view = updated(seen.definition if seen else View(), request.view, request.update_mask)
         view.name = request.view.name
-        warnings = rules.settle(view, self._runtime.settings)
+        warnings = await asyncio.to_thread(rules.settle, view, self._runtime.settings)
         saved: View | None
         if seen and view == seen.definition and await self._owner_can_go_on(caller, seen):
             saved = await self._database.read(store.to_message, seen)
