@@ -264,6 +264,22 @@ async def test_source_is_read_only_as_far_as_needed(db, shop_on):
     assert shop.counts == [7 if db.kind == "mariadb" else 2]
 
 
+async def test_limit_and_the_limit_on_a_dataset_agree_with_and_without(pg, shop_on):
+    pg.run(
+        "create table o as select id, id % 2 odd, date '2027-01-01' + id as at "
+        "from generate_series(1, 20) id"
+    )
+    shop = shop_on(pg)
+    shop.order, body = [], FROM + '<column field="id"/>'
+    newest = 'limit="2" maxDatasetRows="3" keepFirst="true"'
+    assert await shop.same(body, newest) == [("18",), ("19",)]
+    assert await shop.same(body, 'limit="2" maxDatasetRows="3"') == [("1",), ("2",)]
+    body += '<calculate name="k">odd</calculate><filter field="k" op="eq" value="1"/>'
+    assert await shop.same(body, 'limit="2" maxDatasetRows="3"') == [("1",), ("3",)]
+    with pytest.raises(LimitExceeded, match="maxDatasetRows"):
+        await shop.same(body, 'limit="3" maxDatasetRows="3"')
+
+
 async def test_periods_go_as_boundaries_unless_there_are_too_many(pg, shop_on):
     shop = shop_on(pg)
     shop.fill(random.Random(2))

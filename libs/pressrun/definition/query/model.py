@@ -148,6 +148,14 @@ class DeclarativeQuery:
     def is_grouped(self) -> bool:
         return bool(self.groups or self.measures)
 
+    @property
+    def enough_rows(self) -> int | None:
+        """Once this many rows have passed the filters, no later one can change the result."""
+        keeps_newest = self.bounds.keep_first and self.first.main_date
+        if not self.limit or keeps_newest or self.is_grouped or self.sorts or self.joins:
+            return None
+        return self.offset + self.limit
+
     def measure(self, name: str) -> Measure | None:
         return next((m for m in self.measures if m.name.casefold() == name.casefold()), None)
 

@@ -157,14 +157,15 @@ class Rows:
         sql, limit, source = self._selects[place], self._limits.dataset, self.query.inputs[place]
         if self.counts[place] <= limit.rows or not self.has_more(sql, limit.rows):
             return
-        kept = "newest" if source.main_date else "first"
-        self.warnings.append(limit.passed(self.query, f"dataset {source.dataset} has", kept))
-        order = f"p{place}"
-        if source.main_date:
+        kept, order = "first", f"p{place}"
+        if source.main_date and self.query.bounds.keep_first:
             newest = self.value(f"{source.alias}.{source.main_date}", source.line)
-            order = f"{newest.sql} desc nulls last, {order}"
+            kept, order = "newest", f"{newest.sql} desc nulls last, {order}"
         first = f"select * from ({sql}) order by {order} limit {limit.rows}"
         self._selects[place] = f"select * from ({first}) order by p{place}"
+        enough = self.query.enough_rows
+        if not (enough and self.has_more(self.filtered(), enough - 1)):
+            self.warnings.append(limit.passed(self.query, f"dataset {source.dataset} has", kept))
 
     def _most_joined(self) -> int:
         """An upper bound, which usually spares running the joins just to count their rows."""

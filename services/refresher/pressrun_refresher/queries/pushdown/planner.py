@@ -131,8 +131,7 @@ class _Planner:
     def plan(self) -> Request:
         query, shape = self._query, self._shape
         self._fields.check_known(self._place)
-        ends_early = query.limit and not (query.is_grouped or query.sorts or query.joins)
-        request = Request(enough=query.offset + (query.limit or 0) if ends_early else None)
+        request = Request(enough=query.enough_rows)
         order_matters = shape.orders_itself and (not query.is_grouped or query.bounds.keep_first)
         if order_matters and not (shape.dialect and shape.dialect.keeps_inner_order):
             note = (
@@ -278,7 +277,10 @@ class _Planner:
 
     def _plan_limit(self, enough: int | None) -> int | None:
         if enough is None:
-            self._notes.append("Limit: not sent, because it applies after joins, groups and sorts.")
+            self._notes.append(
+                "Limit: not sent, because it applies after joins, groups, sorts and the choice of "
+                "the newest rows."
+            )
         elif self._keeps_a_filter or self._shape.order or not self._shape.dialect:
             self._notes.append("Limit: not sent, but the read ends when it is reached.")
         else:
