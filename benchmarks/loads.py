@@ -70,7 +70,7 @@ def run(scale: float) -> Iterator[Result]:
             ours, pipe = Measurement(ours, worker_peak_bytes(pressrun)), Measurement(pipe)
             work = f"Load {rows:,} rows into {what}"
             yield Result(work, "Pressrun", ours)
-            yield Result(work, "psql COPY | psql COPY", pipe, within(ours, pipe, most))
+            yield Result(work, "psql COPY piped to psql COPY", pipe, within(ours, pipe, most))
 
 
 def with_psql(source: str, target: str) -> None:

@@ -162,8 +162,9 @@ async def test_a_column_that_the_table_lacks_is_named_and_the_old_rows_stay(hous
     assert house.db.run("select * from t") == [(5,)]
 
 
-async def test_a_read_that_breaks_off_leaves_the_old_rows(pg):
-    pg.db.run("create table t (n bigint, pad text)", "insert into t values (5, '')")
+@pytest.mark.parametrize("declared", ["bigint", "numeric"])
+async def test_a_read_that_breaks_off_leaves_the_old_rows(pg, declared):
+    pg.db.run(f"create table t (n {declared}, pad text)", "insert into t values (5, '')")
     sql = "select 1 / (6 - n) as n, repeat('x', 2000000) as pad from generate_series(1, 6) n"
 
     assert "division by zero" in (await pg.failure(pg.copy(sql))).message

@@ -98,6 +98,11 @@ async def test_a_load_is_open_to_its_runners_and_works_as_its_owner(lite):
         view = await lite.shop.view("select 1 as n")
         await lite.save({"name": "a", "view": view, "table": "t"}, by=other)
 
+    failed = await lite.attempt(lite.copy("select * from secret"), by=owner, runners=["analyst"])
+    assert "secret" in failed.failure.message
+    assert "secret" not in str(await theirs.GetLoadRun(pb.GetLoadRunRequest(id=failed.id)))
+
+    await lite.save(NOTHING, by=owner, runners=["analyst"])
     await account.disable(owner.name)
     assert (await lite.failure()).reason == "OWNER_LOST_ACCESS"
     await lite.run(NOTHING, by=other, runners=["analyst"])

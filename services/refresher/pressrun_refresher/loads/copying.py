@@ -1,12 +1,12 @@
 """Putting rows in a table: in place of all its rows, or of those with the same key."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 
 from pressrun.definition.problems import quoted
 from pressrun.runtime.errors import FailedPrecondition
-from pressrun_refresher.loads.targets.interface import Column, Target, quote
+from pressrun_refresher.loads.targets.interface import Column, Rows, Target, quote
 from pressrun_refresher.sources.interface import Query
 
 _STAGE = "pressrun_stage"
@@ -16,10 +16,10 @@ async def copy(
     target: Target,
     table: str,
     key: Sequence[str],
-    schema: pa.Schema,
-    batches: AsyncIterator[pa.RecordBatch],
+    rows: Rows,
 ) -> int:
     """Gives the number of rows."""
+    schema = rows.schema
     places = [schema.names.index(Query("", schema).column(name).name) for name in key]
     name = target.table_name(table)
     await target.lock_name(name)
@@ -30,10 +30,10 @@ async def copy(
     columns = _matched(table, schema, await target.columns(table))
     await target.keep_writers_out(name)
     if key and not is_new:
-        return await _upsert(target, name, columns, places, batches)
+        return await _upsert(target, name, columns, places, rows)
     # Not TRUNCATE: it shuts readers out, and shows one with an older snapshot an empty table.
     await target.execute(f"delete from {name}")
-    count = await target.fill(table, columns, batches)
+    count = await target.fill(table, columns, rows)
     if key:
         names = [quote(columns[place].name) for place in places]
         await _check_unique(target, name, names, key)
@@ -62,14 +62,14 @@ async def _upsert(
     table: str,
     columns: Sequence[Column],
     places: Sequence[int],
-    batches: AsyncIterator[pa.RecordBatch],
+    rows: Rows,
 ) -> int:
     """Keys are compared in the table's own types. It needs no constraint, and NULL equals NULL."""
     names = [quote(column.name) for column in columns]
     staged = [Column(f"c{n}", column.type, column.name) for n, column in enumerate(columns)]
     renamed = ", ".join(f"{name} as c{n}" for n, name in enumerate(names))
     await target.execute(f"create temp table {_STAGE} as select {renamed} from {table} limit 0")
-    count = await target.fill(_STAGE, staged, batches)
+    count = await target.fill(_STAGE, staged, rows)
     if not count:
         return 0
     key = [f"c{n}" for n in places]

@@ -9,6 +9,7 @@ from pressrun.api.refresher.v1.load_pb2 import Load, LoadRun, StepRun
 from pressrun.definition.problems import quoted
 from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.errors import NotFound, PermissionDenied
+from pressrun.runtime.failures import withhold_data
 from pressrun.runtime.permissions import is_admin
 from pressrun_refresher.pipeline import lifecycle
 from pressrun_refresher.pipeline.lifecycle import Kind
@@ -85,13 +86,14 @@ def get_run(tx: Connection, caller: Caller, run_id: str) -> LoadRun:
         )
     load = get(tx, run.subject_id)
     check_open(caller, load)
-    return run_message(run, load.name)
+    return run_message(caller, run, load)
 
 
-def run_message(run: Row[Any], load: str) -> LoadRun:
+def run_message(caller: Caller, run: Row[Any], load: Row[Any]) -> LoadRun:
+    """Runners are not shown errors that may quote the owner's data."""
     message = LoadRun(
         id=run.id,
-        load=load,
+        load=load.name,
         state=run.state,
         trigger=run.trigger,
         failure=run.failure,
@@ -103,10 +105,13 @@ def run_message(run: Row[Any], load: str) -> LoadRun:
     for step in message.steps:
         if run.end_time and step.state in (StepRun.STATE_WAITING, StepRun.STATE_RUNNING):
             step.state = StepRun.STATE_CANCELLED
+    if not _is_own(caller, load):
+        for failure in (message.failure, *(step.failure for step in message.steps)):
+            withhold_data(failure, load.owner)
     return message
 
 
-def to_message(tx: Connection, load: Row[Any]) -> Load:
+def to_message(tx: Connection, caller: Caller, load: Row[Any]) -> Load:
     message = Load(
         id=load.id,
         owner=load.owner,
@@ -116,7 +121,7 @@ def to_message(tx: Connection, load: Row[Any]) -> Load:
     )
     message.MergeFrom(load.definition)
     if run := newest_run(tx, load.id):
-        message.last_run.CopyFrom(run_message(run, load.name))
+        message.last_run.CopyFrom(run_message(caller, run, load))
         message.last_run.ClearField("steps")
     return message
 

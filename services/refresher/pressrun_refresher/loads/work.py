@@ -13,7 +13,7 @@ from pressrun.tables.parquet import StoredDataset
 from pressrun_refresher.loads import rules, scripts, step_times
 from pressrun_refresher.loads.copying import copy
 from pressrun_refresher.loads.targets.connect import open_target
-from pressrun_refresher.loads.targets.interface import Target
+from pressrun_refresher.loads.targets.interface import Rows, Target
 from pressrun_refresher.loads.windows import window
 from pressrun_refresher.work.bench import Bench
 
@@ -62,11 +62,15 @@ async def _copy(
 ) -> int:
     step = task.step
     if task.HasField("rows"):
-        rows = StoredDataset(bench.blobs, task.rows)
-        return await copy(target, step.table, step.key, rows.schema, _stored(rows, bench))
+        stored = StoredDataset(bench.blobs, task.rows)
+        rows = Rows(stored.schema, lambda: _stored(stored, bench))
+        return await copy(target, step.table, step.key, rows)
     async with bench.session() as session:
         query = await session.prepare(step.sql, values)
-        count = await copy(target, step.table, step.key, query.schema, session.read(query))
+        rows = Rows(
+            query.schema, lambda: session.read(query), lambda: session.read_copy_text(query)
+        )
+        count = await copy(target, step.table, step.key, rows)
     bench.job.row_count = count
     return count
 

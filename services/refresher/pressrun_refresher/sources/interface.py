@@ -233,6 +233,10 @@ class Session(ABC):
         """
 
     @abstractmethod
+    def read_copy_text(self, query: Query) -> AsyncIterator[bytes]:
+        """Only on PostgreSQL: the rows as `COPY` writes them, for another `COPY` to read."""
+
+    @abstractmethod
     def changed_since(self, query: Query, column: str, since: datetime) -> Query:
         """The rows whose `column` is at or after `since`, or NULL, in any order.
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 import pyarrow as pa
 from sqlglot.tokenizer_core import Token, TokenType
@@ -23,6 +24,7 @@ from pressrun_refresher.sources.interface import (
     Session,
     Table,
 )
+from pressrun_refresher.sources.postgres.driver import PostgresDriver
 
 _QUERY_STARTS = (
     TokenType.SELECT,
@@ -36,7 +38,7 @@ _QUERY_STARTS = (
 class DriverSession(Session):
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._reads: list[AsyncGenerator[pa.RecordBatch, None]] = []
+        self._reads: list[AsyncGenerator[Any, None]] = []
 
     async def close(self) -> None:
         try:
@@ -101,6 +103,11 @@ class DriverSession(Session):
             sql += f" order by {conditions.columns}"
             query = replace(query, sql=sql, arguments=tuple(conditions.arguments))
         self._reads.append(self._driver.batches(query))
+        return self._reads[-1]
+
+    def read_copy_text(self, query: Query) -> AsyncIterator[bytes]:
+        assert isinstance(self._driver, PostgresDriver)
+        self._reads.append(self._driver.copy_text(query))
         return self._reads[-1]
 
     def changed_since(self, query: Query, column: str, since: datetime) -> Query:

@@ -1,7 +1,7 @@
 """What a load can ask of its target. Every failure is a `PressrunError`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar
@@ -18,6 +18,16 @@ class Column:
     """As the database spells it."""
     stands_for: str = ""
     """In a staging table: the column that errors name instead."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What a copy writes. It is read once, in either form."""
+
+    schema: pa.Schema
+    batches: Callable[[], AsyncIterator[pa.RecordBatch]]
+    copy_text: Callable[[], AsyncIterator[bytes]] | None = None
+    """From a PostgreSQL source: the text of its `COPY`."""
 
 
 def quote(name: str) -> str:
@@ -75,9 +85,7 @@ class Target(ABC):
         """None if there is no such table."""
 
     @abstractmethod
-    async def fill(
-        self, table: str, columns: Sequence[Column], batches: AsyncIterator[pa.RecordBatch]
-    ) -> int:
+    async def fill(self, table: str, columns: Sequence[Column], rows: Rows) -> int:
         """Add rows, and count them. A value that its column would change is an error."""
 
     @abstractmethod

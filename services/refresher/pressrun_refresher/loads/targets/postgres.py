@@ -16,14 +16,14 @@ from pressrun.definition.model import Scalar
 from pressrun.definition.problems import quoted
 from pressrun.runtime.errors import InvalidArgument, PressrunError
 from pressrun_refresher.loads.targets import failures, postgres_values
-from pressrun_refresher.loads.targets.interface import Column, Target, quote
+from pressrun_refresher.loads.targets.interface import Column, Rows, Target, quote
 from pressrun_refresher.settings import PipelineSettings
 from pressrun_refresher.sources.failures import sentence
 from pressrun_refresher.sources.postgres.driver import PASSING_STATES, milliseconds
 from pressrun_refresher.sources.postgres.pool import CONNECTION_ERRORS, Connection, Pool
 
 _NAME_BYTES = 63
-_BLOCKS_AHEAD = 2
+_BLOCKS_AHEAD = 1
 _COLUMNS = """
     select a.attname, case when t.typtype = 'd' then format_type(t.typbasetype, t.typtypmod)
                            else format_type(a.atttypid, a.atttypmod) end
@@ -118,17 +118,18 @@ class PostgresTarget(Target):
     async def columns(self, table: str) -> list[Column]:
         return [Column(*row) for row in await self.fetch(_COLUMNS, self.table_name(table))]
 
-    async def fill(
-        self, table: str, columns: Sequence[Column], batches: AsyncIterator[pa.RecordBatch]
-    ) -> int:
+    async def fill(self, table: str, columns: Sequence[Column], rows: Rows) -> int:
         *schema, name = _parts(table)
-        async with _encoded(batches, columns) as blocks, self._statement() as connection:
+        # Columns of the rows' own types can change no value, so nobody need look at the rows.
+        as_sent = all(map(postgres_values.holds_all, columns, rows.schema)) and rows.copy_text
+        data = as_sent() if as_sent else _as_csv(rows.batches(), columns)
+        async with _read_ahead(data) as blocks, self._statement() as connection:
             status = await connection.copy_to_table(
                 name,
                 schema_name=schema[0] if schema else None,
                 columns=[column.name for column in columns],
                 source=blocks,
-                format="csv",
+                format="text" if as_sent else "csv",
             )
         return int(status.removeprefix("COPY "))
 
@@ -193,35 +194,38 @@ class PostgresTarget(Target):
         return failures.refused(message)
 
 
-@asynccontextmanager
-async def _encoded(
+async def _as_csv(
     batches: AsyncIterator[pa.RecordBatch], columns: Sequence[Column]
-) -> AsyncIterator[AsyncIterator[bytes]]:
-    """Read and encode a little ahead, so that neither database waits for the other."""
+) -> AsyncIterator[bytes]:
+    async for batch in batches:
+        if batch.num_rows:
+            yield await asyncio.to_thread(postgres_values.as_csv, batch, columns)
+
+
+@asynccontextmanager
+async def _read_ahead(data: AsyncIterator[bytes]) -> AsyncIterator[AsyncIterator[bytes]]:
+    """The same blocks, fetched a little early so that neither database waits for the other."""
     ahead: asyncio.Queue[bytes | None] = asyncio.Queue()
     room = asyncio.Semaphore(_BLOCKS_AHEAD)
 
-    async def encode() -> None:
-        async for batch in batches:
+    async def read() -> None:
+        async for block in data:
             await room.acquire()
-            if batch.num_rows:
-                ahead.put_nowait(await asyncio.to_thread(postgres_values.as_csv, batch, columns))
-            else:
-                room.release()
+            ahead.put_nowait(block)
 
     async def blocks() -> AsyncIterator[bytes]:
         while (block := await ahead.get()) is not None:
             room.release()
             yield block
-        encoding.result()  # A read that broke off must not pass for the end of the rows.
+        reading.result()  # A read that broke off must not pass for the end of the rows.
 
-    encoding = asyncio.create_task(encode())
-    encoding.add_done_callback(lambda _: ahead.put_nowait(None))
+    reading = asyncio.create_task(read())
+    reading.add_done_callback(lambda _: ahead.put_nowait(None))
     try:
         yield blocks()
     finally:
-        encoding.cancel()
-        await asyncio.gather(encoding, return_exceptions=True)
+        reading.cancel()
+        await asyncio.gather(reading, return_exceptions=True)
 
 
 def _parts(table: str) -> list[str]:

@@ -30,6 +30,7 @@ _TYPES = {
 }
 _FLOATS = {"real": pa.float32(), "double precision": pa.float64()}
 _INTEGERS = ("smallint", "integer", "bigint")
+_TEXTUAL = ("uuid", "json", "jsonb")
 _SIZE = re.compile(r"\((\d+)(?:,(-?\d+))?\)")
 _UTC = ZoneInfo("UTC")
 
@@ -46,6 +47,16 @@ def type_for(field: pa.Field) -> str:
     return "numeric(20,0)" if field.type == pa.uint64() else _TYPES[kind_of(field)]
 
 
+def holds_all(column: Column, field: pa.Field) -> bool:
+    """Whether the column keeps each value of the field as it is, or else refuses it."""
+    kind = kind_of(field)
+    if column.type == type_for(field):
+        return True
+    if kind is Kind.TEXT:
+        return column.type in _TEXTUAL or column.type.startswith("character varying")
+    return kind is Kind.INTEGER and column.type in _INTEGERS
+
+
 def as_csv(batch: pa.RecordBatch, columns: Sequence[Column]) -> bytes:
     """Arrow quotes every text and never a NULL, which is how `COPY` tells the two apart."""
     arrays = [
@@ -59,10 +70,8 @@ def as_csv(batch: pa.RecordBatch, columns: Sequence[Column]) -> bytes:
 
 
 def _for_column(array: pa.Array, field: pa.Field, column: Column) -> pa.Array:
-    kind, is_own_type = kind_of(field), column.type == type_for(field)
-    if kind is Kind.INTEGER and column.type in _INTEGERS:
-        return array
-    if is_own_type and kind in (Kind.BOOLEAN, Kind.DECIMAL, Kind.TEXT):
+    kind, is_own_type = kind_of(field), holds_all(column, field)
+    if is_own_type and kind in (Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL, Kind.TEXT):
         return array
     if is_own_type and kind is Kind.INSTANT:
         return concat(array.cast(pa.timestamp("us")).cast(pa.string()), "Z")

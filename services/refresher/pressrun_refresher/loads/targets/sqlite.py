@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,7 +18,7 @@ from pressrun.definition.model import Scalar
 from pressrun.definition.problems import located
 from pressrun.runtime.errors import InvalidArgument, PressrunError
 from pressrun_refresher.loads.targets import failures, sqlite_values
-from pressrun_refresher.loads.targets.interface import Column, Target, quote
+from pressrun_refresher.loads.targets.interface import Column, Rows, Target, quote
 from pressrun_refresher.settings import PipelineSettings
 from pressrun_refresher.views.watermarks import parse_instant
 
@@ -104,19 +104,17 @@ class SqliteTarget(Target):
         rows = await self.fetch("select name, type from pragma_table_info($1)", table)
         return [Column(*row) for row in rows]
 
-    async def fill(
-        self, table: str, columns: Sequence[Column], batches: AsyncIterator[pa.RecordBatch]
-    ) -> int:
+    async def fill(self, table: str, columns: Sequence[Column], rows: Rows) -> int:
         names = ", ".join(quote(column.name) for column in columns)
         marks = ", ".join("?" * len(columns))
         sql = f"insert or abort into {quote(table)} ({names}) values ({marks})"
 
         def insert(connection: sqlite3.Connection) -> int:
-            rows = sqlite_values.as_rows(batch, columns, self._zone)
-            return connection.executemany(sql, rows).rowcount
+            values = sqlite_values.as_rows(batch, columns, self._zone)
+            return connection.executemany(sql, values).rowcount
 
         count = 0
-        async for batch in batches:  # noqa: B007
+        async for batch in rows.batches():  # noqa: B007
             count += await self._call(insert)
         return count
 

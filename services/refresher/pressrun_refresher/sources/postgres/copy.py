@@ -2,7 +2,8 @@
 
 import asyncio
 from binascii import unhexlify
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,10 +26,7 @@ _GATHERING_SECONDS = 0.002
 async def copy_batches(
     connection: Connection, query: Query, settings: SourceSettings, timeout: float
 ) -> AsyncGenerator[pa.RecordBatch, None]:
-    blocks: asyncio.Queue[list[bytes] | None] = asyncio.Queue()
-    copying = asyncio.create_task(_copy(connection, query, blocks, settings, timeout))
-    copying.add_done_callback(lambda _: blocks.put_nowait(None))
-    try:
+    async with _copying(connection, query, settings, timeout, as_csv=True) as (blocks, copying):
         rows = 0
         while (block := await blocks.get()) is not None:
             blocks.task_done()
@@ -37,11 +35,40 @@ async def copy_batches(
             for start in range(0, batch.num_rows or 1, settings.source_batch_rows):
                 yield batch.slice(start, settings.source_batch_rows)
             rows += batch.num_rows
-        if rows != (sent := copying.result()):
-            raise failures.interrupted(f"It sent {sent:,} rows, but {rows:,} arrived")
+        _check_count(rows, copying.result())
+
+
+async def copy_text(
+    connection: Connection, query: Query, settings: SourceSettings, timeout: float
+) -> AsyncGenerator[bytes, None]:
+    """Blocks of whole rows in the server's text format, unread."""
+    async with _copying(connection, query, settings, timeout, as_csv=False) as (blocks, copying):
+        rows = 0
+        while (block := await blocks.get()) is not None:
+            blocks.task_done()
+            text = b"".join(block)
+            rows += text.count(b"\n")
+            yield text
+        _check_count(rows, copying.result())
+
+
+@asynccontextmanager
+async def _copying(
+    connection: Connection, query: Query, settings: SourceSettings, timeout: float, as_csv: bool
+) -> AsyncIterator[tuple[asyncio.Queue[list[bytes] | None], asyncio.Task[int]]]:
+    blocks: asyncio.Queue[list[bytes] | None] = asyncio.Queue()
+    copying = asyncio.create_task(_copy(connection, query, blocks, settings, timeout, as_csv))
+    copying.add_done_callback(lambda _: blocks.put_nowait(None))
+    try:
+        yield blocks, copying
     finally:
         copying.cancel()
         await asyncio.gather(copying, return_exceptions=True)
+
+
+def _check_count(rows: int, sent: int) -> None:
+    if rows != sent:
+        raise failures.interrupted(f"It sent {sent:,} rows, but {rows:,} arrived")
 
 
 async def _copy(
@@ -50,10 +77,11 @@ async def _copy(
     blocks: "asyncio.Queue[list[bytes] | None]",
     settings: SourceSettings,
     timeout: float,
+    as_csv: bool,
 ) -> int:
-    """Queue blocks of whole rows, each under a header, and give the server's count of rows."""
+    """Queue blocks of whole rows, under a header if CSV, and give the server's count of rows."""
     names = ('"' + name.replace('"', '""') + '"' for name in query.schema.names)
-    header = (",".join(names) + "\n").encode()
+    header = (",".join(names) + "\n").encode() if as_csv else b""
     block: list[bytes] = []
     size = 0
     informed = False
@@ -84,7 +112,7 @@ async def _copy(
     async with asyncio.timeout(timeout + settings.source_connect_seconds):
         # Never pass arguments here: asyncpg would put them into string literals too.
         status = await connection.copy_from_query(
-            query.sql, output=receive, format="csv", header=True
+            query.sql, output=receive, format="csv" if as_csv else "text", header=as_csv or None
         )
     connection.remove_log_listener(notice)
     if size:

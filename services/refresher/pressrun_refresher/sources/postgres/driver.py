@@ -7,6 +7,7 @@ from contextlib import aclosing, contextmanager
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from math import ceil
+from typing import TypeVar
 
 import asyncpg
 import pyarrow as pa
@@ -19,9 +20,11 @@ from pressrun_refresher.sources.driver import RangeDriver, Row, group_tables
 from pressrun_refresher.sources.encoding import Argument
 from pressrun_refresher.sources.interface import SNAPSHOT_LOST, Access, Query, Table
 from pressrun_refresher.sources.postgres import columns, explain
-from pressrun_refresher.sources.postgres.copy import copy_batches
+from pressrun_refresher.sources.postgres.copy import copy_batches, copy_text
 from pressrun_refresher.sources.postgres.pool import CONNECTION_ERRORS, Connection, Pool
 from pressrun_refresher.sources.settings import SourceSettings
+
+T = TypeVar("T")
 
 _FIXED_SETTINGS = {
     "datestyle": "ISO",
@@ -140,9 +143,16 @@ class PostgresDriver(RangeDriver):
             async with asyncio.timeout(self._patience):
                 return await columns.describe(self._connection, query)
 
-    async def batches(self, query: Query) -> AsyncGenerator[pa.RecordBatch, None]:
+    def batches(self, query: Query) -> AsyncGenerator[pa.RecordBatch, None]:
+        return self._read(query, copy_batches(self._connection, query, self.settings, self.timeout))
+
+    def copy_text(self, query: Query) -> AsyncGenerator[bytes, None]:
+        return self._read(query, copy_text(self._connection, query, self.settings, self.timeout))
+
+    async def _read(
+        self, query: Query, copying: AsyncGenerator[T, None]
+    ) -> AsyncGenerator[T, None]:
         with self._classifying(query):
-            copying = copy_batches(self._connection, query, self.settings, self.timeout)
             async with aclosing(copying):
                 async for batch in copying:
                     yield batch
