@@ -32,6 +32,7 @@ def query(sql, name="q"):
         ('<source name="s" connection="c">select\n:form</source>', "UNKNOWN_PARAMETER", 4),
         (query("select :from,\n\n:until"), "UNKNOWN_PARAMETER", 5),
         (query("select *\nfrom later") + query("select 1", "later"), "UNKNOWN_DATASET", 4),
+        ('<source name="s" connection="c">select\n\u00a0 1</source>', "BAD_SQL", 4),
         (query("from q"), "UNKNOWN_DATASET", 3),
         (query("from ordrs"), "UNKNOWN_DATASET", 3),
         (TRANSFORM + query("-- note\nselect :from\nfrom ORDERS"), "QUERY_READS_TRANSFORMED", 5),
@@ -76,6 +77,12 @@ def test_a_mistake_in_a_file_is_placed_in_that_file():
 )
 def test_a_query_that_only_seems_to_read_a_transformed_dataset_is_accepted(sql):
     assert check(TRANSFORM + query(sql)).queries[0].sql.text == sql
+
+
+def test_a_no_break_space_may_stand_in_a_string_a_quoted_name_or_a_comment():
+    sql = "select '1\u00a0kg' as \"net\u00a0weight\" --\u00a0why\n/*\u00a0*/ from t"
+
+    assert check(f'<source name="s" connection="c">{sql}</source>').sources[-1].sql.text == sql
 
 
 def test_only_prepare_can_supply_an_unknown_dataset():

@@ -40,6 +40,21 @@ def check_single_statement(sql: str, dialect: str | None) -> None:
         statement_tokens(sql, _SOURCE_DIALECTS[0] if dialect is None else dialect)
 
 
+def unusual_space(sql: str) -> int | None:
+    """Where a source's SQL has a no-break space or the like between its words, if anywhere.
+
+    Web pages and chats put them in. Databases take them for part of a name.
+    """
+    found = []
+    for tokens in _readings(sql):
+        ends = [0, *(token.end + 1 for token in tokens)]
+        starts = [*(token.start for token in tokens), len(sql)]
+        gaps = [range(end, start) for end, start in zip(ends, starts, strict=True)]
+        blank = [gap for gap in gaps if sql[gap.start : gap.stop].isspace()]  # Not comments.
+        found.append({at for gap in blank for at in gap if not sql[at].isascii()})
+    return min(set.intersection(*found), default=None) if found else None
+
+
 def bind(sql: str, dialect: str, values: Mapping[str, Value], render: Render) -> str:
     """The one statement of `sql`, with `render`'s text in place of each parameter's value.
 

@@ -13,7 +13,13 @@ from pressrun.definition.model import Code, Query, Report, SqlSource
 from pressrun.definition.problems import located, place, quoted, suggestion
 from pressrun.definition.query.checks import check_query
 from pressrun.definition.query.model import DeclarativeQuery
-from pressrun.definition.sql import bind, check_single_statement, parameter_names, tokenize
+from pressrun.definition.sql import (
+    bind,
+    check_single_statement,
+    parameter_names,
+    tokenize,
+    unusual_space,
+)
 from pressrun.runtime.errors import InvalidArgument
 
 _QUERY_DIALECT = "duckdb"
@@ -30,6 +36,7 @@ def check_sql(report: Report) -> None:
     for source in report.sources:
         if isinstance(source, SqlSource):
             _check_statement(f"Source {source.name}", source.sql, None, report)
+            _check_spaces(source)
     available = [source.name for source in report.sources]
     for query in report.queries:
         if isinstance(query, DeclarativeQuery):
@@ -46,6 +53,17 @@ def check_sql(report: Report) -> None:
         if isinstance(query, Query):
             _check_syntax(query)
         available.append(query.name)
+
+
+def _check_spaces(source: SqlSource) -> None:
+    sql = source.sql
+    if (at := unusual_space(sql.text)) is not None:
+        line = sql.line + sql.text.count("\n", 0, at)
+        raise InvalidArgument(
+            "BAD_SQL",
+            f"{place(line, sql.file)}: Source {source.name} has U+{ord(sql.text[at]):04X}, which "
+            "looks like a space but is none to a database. Replace it with a plain space.",
+        )
 
 
 def _check_syntax(query: Query) -> None:
