@@ -109,6 +109,24 @@ def test_unreachable_database_is_named_without_its_password(pressrun):
     assert "hush" not in message + pressrun.log("up")
 
 
+def test_file_outside_the_roots_is_refused_with_its_place_said_once(pressrun):
+    (pressrun.folder / "far.yaml").write_text(
+        "{kind: Connection, name: far, url: 'sqlite:///../x'}"
+    )
+
+    message = one_message(pressrun, "apply", "far.yaml")
+
+    assert message.startswith('error: far.yaml, line 1: Connection far: "x" leads outside')
+
+
+def test_second_up_on_a_home_in_use_is_refused_and_a_restart_keeps_everything(pressrun):
+    assert "already running" in one_message(pressrun, "up", "--port", 0)
+
+    pressrun.restart("up")
+
+    assert pressrun.command("apply", "connections.yaml").stdout.count("unchanged") == 2
+
+
 def test_port_in_use_is_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken, Deployment(tmp_path / "p") as second:
         port = taken.getsockname()[1]

@@ -68,7 +68,7 @@ class Applier:
     def _apply_resource(self, resource: Resource) -> None:
         service, name = self._reach(resource.kind), resource.message.name
         label = f"{service.name} {name}"
-        with _placed(f"{resource.place}: {label}"):
+        with _placed(resource.place, label):
             before = _find(service, name)
             outcome = self._tense("created" if before is None else "updated")
             try:
@@ -122,7 +122,7 @@ class Applier:
         """Also adds its report to `newest`, if the project does not hold that."""
         schedule = resource.message
         if schedule.report and schedule.report not in newest:
-            with _placed(f"{resource.place}: Schedule {schedule.name}"):
+            with _placed(resource.place, f"Schedule {schedule.name}"):
                 report = self._reach(Service("catalog", "Report")).get(schedule.report)
             newest[report.name] = report.latest_version
         if self.move_schedules and not schedule.version:
@@ -179,11 +179,12 @@ def _find(service: Service, name: str) -> Any:
 
 
 @contextmanager
-def _placed(place: str) -> Iterator[None]:
+def _placed(place: str, label: str = "") -> Iterator[None]:
     """A server that is away, or a bad token, is not the file's fault."""
     try:
         yield
     except (Unavailable, Unauthenticated):
         raise
     except PressrunError as error:
-        raise error.within(place) from None
+        unnamed = label and not error.message.startswith((f"{label}:", f"{label},"))
+        raise error.within(f"{place}: {label}" if unnamed else place) from None
