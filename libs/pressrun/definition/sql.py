@@ -45,6 +45,8 @@ def unusual_space(sql: str) -> int | None:
 
     Web pages and chats put them in. Databases take them for part of a name.
     """
+    if sql.isascii():
+        return None
     found = []
     for tokens in _readings(sql):
         ends = [0, *(token.end + 1 for token in tokens)]
