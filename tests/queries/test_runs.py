@@ -59,7 +59,9 @@ def test_totals_charts_and_pivots_come_from_the_rows_that_the_source_grouped(ope
     )
     operator("run", report)
 
-    assert list(openpyxl.load_workbook("x.xlsx")["P"].values) == [
+    sheet = openpyxl.load_workbook("x.xlsx")["P"]
+    assert sheet.auto_filter.ref is None
+    assert list(sheet.values) == [
         ("region", "Mar", "Apr", "Total"),
         ("N", 1.5, 9, 4),
         ("{S}", None, 20, 20),

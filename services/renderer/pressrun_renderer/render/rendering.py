@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from pressrun.api.renderer.v1 import run_pb2 as pb
 from pressrun.api.renderer.v1.work_pb2 import RenderResult, RenderWork
-from pressrun.definition.model import Csv, Output, Report, Sheet, Storage, Value, Xlsx
+from pressrun.definition.model import Csv, Output, Report, Storage, Value, Xlsx
 from pressrun.definition.package import Package
 from pressrun.definition.parameters import bind_parameters
 from pressrun.definition.parser import parse_report
@@ -82,12 +82,12 @@ class Rendering:
         )
 
     def _workbook(self, content: Xlsx, scope: Scope) -> tuple[Xlsx, dict[str, Dataset]]:
-        """The workbook with each pivot as a plain sheet, and the datasets of its sheets."""
+        """The workbook with each pivot as plain columns, and the datasets of its sheets."""
         sheets, datasets = [], dict[str, Dataset]()
         for sheet in content.sheets:
             if sheet.pivot:
                 wide = pivot_table(sheet.pivot, scope.datasets, scope.zone, self.settings)
-                sheets.append(Sheet(sheet.name, EXTRA_MARK + sheet.name, wide.columns))
+                sheets.append(replace(sheet, dataset=EXTRA_MARK + sheet.name, columns=wide.columns))
                 datasets[sheets[-1].dataset] = MemoryDataset(wide.rows.combine_chunks())
             else:
                 sheets.append(sheet)

@@ -23,6 +23,8 @@ class Page:
     name: str
     rows_before: int
     rows: int
+    has_filter: bool
+    """Not on a pivot, whose row of totals would be sorted and filtered with the rest."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def _plan(sheet: Sheet, dataset: Dataset, taken: set[str]) -> SheetPlan:
     total = dataset.row_count if columns else 0
     names = _names(sheet.name, taken)
     pages = [
-        Page(next(names), start, min(SHEET_ROWS, total - start))
+        Page(next(names), start, min(SHEET_ROWS, total - start), has_filter=not sheet.pivot)
         for start in range(0, max(total, 1), SHEET_ROWS)
     ]
     return SheetPlan(sheet.name, dataset, columns, pages)

@@ -43,7 +43,8 @@ class Skeleton:
         # The corners set the declared size, which streaming readers trust.
         sheet.cell(1, 1)
         sheet.cell(page.rows + 1, columns)
-        sheet.auto_filter.ref = f"A1:{get_column_letter(columns)}{page.rows + 1}"
+        if page.has_filter:
+            sheet.auto_filter.ref = f"A1:{get_column_letter(columns)}{page.rows + 1}"
         sheet.freeze_panes = "A2"
         sheet.print_title_rows = "1:1"
 
