@@ -280,6 +280,31 @@ async def test_limit_and_the_limit_on_a_dataset_agree_with_and_without(pg, shop_
         await shop.same(body, 'limit="3" maxDatasetRows="3"')
 
 
+async def test_numeric_without_a_scale_has_the_places_of_the_rows_behind_the_result(pg, shop_on):
+    pg.run(
+        "create table o (id int, x numeric)",
+        "insert into o values (1, 1), (2, 2.5), (3, 2.50), (4, 7), (5, 0.12345)",
+        "create table c as select * from o",
+    )
+    shop = shop_on(pg)
+    some = FROM + '<filter field="id" op="lt" value="5"/>'
+    third = '<calculate name="k">{}.x / 3</calculate><column field="k"/>'
+
+    assert await shop.same(some + '<measure name="m">AVG(x)</measure>') == [("3.25000000",)]
+    assert await shop.same(some + '<measure name="m">MAX(x) / 3</measure>') == [("2.33333333",)]
+    assert shop.requests[0].summary
+    assert await shop.same(some + '<group field="x"/>') == [("1.00",), ("2.50",), ("7.00",)]
+    joined = some + '<join dataset="c" on="o.id = c.id"/>' + third.format("c")
+    assert (await shop.same(joined.replace('field="id"', 'field="o.id"')))[0] == ("0.33333333",)
+    assert shop.counts == [4, 4]
+    shop.order = []
+    assert await shop.same(FROM + third.format("o"), 'limit="2"') == [
+        ("0.3333333",),
+        ("0.8333333",),
+    ]
+    assert shop.counts == [2]
+
+
 async def test_periods_go_as_boundaries_unless_there_are_too_many(pg, shop_on):
     shop = shop_on(pg)
     shop.fill(random.Random(2))
@@ -296,13 +321,12 @@ async def test_postgresql_types_that_arrive_as_text_are_matched_as_that_text(pg,
     key = uuid.uuid4()
     pg.run(
         "create type mood as enum ('sad', 'glad')",
-        f"create table o as select 1 id, '{key}'::uuid u, "
-        "'glad'::mood m, '10.0.0.1'::inet i, 1.50 x",
+        f"create table o as select 1 id, '{key}'::uuid u, 'glad'::mood m, '10.0.0.1'::inet i",
     )
     shop = shop_on(pg)
     for field, value, found in [
         *(("u", key, 1), ("u", str(key).upper(), 0), ("u", "none", 0)),
-        *(("m", "glad", 1), ("m", "mad", 0), ("i", "10.0.0.1", 1), ("x", "1.5", 1)),
+        *(("m", "glad", 1), ("m", "mad", 0), ("i", "10.0.0.1", 1)),
     ]:
         body = f'{FROM}<filter field="{field}" op="eq" value="{value}"/><group field="{field}"/>'
         assert len(await shop.same(body + '<measure name="s">SUM(id)</measure>')) == found

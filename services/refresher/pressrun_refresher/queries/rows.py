@@ -14,6 +14,7 @@ from pressrun.tables.dataset import Dataset
 from pressrun_refresher.queries.arithmetic import Term
 from pressrun_refresher.queries.bounds import limits_of
 from pressrun_refresher.queries.conditions import is_left_out
+from pressrun_refresher.queries.engine import MAX_DIGITS
 from pressrun_refresher.queries.expressions import Expressions
 from pressrun_refresher.queries.fields import Fields, may_be_missing
 from pressrun_refresher.queries.staging import POSITION, stage
@@ -40,6 +41,8 @@ class Rows:
             for each in query.filters
             if not query.measure(each.field) and not is_left_out(each, expressions.run)
         ]
+        self._unscaled: list[str] = []
+        """The columns whose values have places of their own, counted in `<column>_places`."""
         self._selects = {place: self._select(place, rows) for place, rows in inputs.items()}
 
     @property
@@ -65,13 +68,7 @@ class Rows:
 
     def filtered(self) -> str:
         """The joined rows with their calculations, `k0`, `k1`, ..., that pass every filter."""
-        sql = self.joined()
-        for index, calculation in enumerate(self.query.calculations):
-            code = calculation.formula
-            resolve = partial(self.resolve, line=code.line, before=index)
-            value = self.expressions.formula(parse_formula(code), code, resolve)
-            self.expressions.declare(f"k{index}", value.type)
-            sql = f"select *, {value.sql} as k{index} from ({sql})"
+        sql = self._calculated(self.joined())
         tests = [self._test(each) for each in self._filters if not self._is_done(each)]
         return f"select * from ({sql}) where {' and '.join(tests)}" if tests else sql
 
@@ -80,12 +77,10 @@ class Rows:
         for place in self._selects:
             self._bound_input(place)
         sql, limit = self.filtered(), self._limits.joined
-        if not self.query.joins or self._most_joined() <= limit.rows:
-            return sql
-        if not self.has_more(sql, limit.rows):
-            return sql
-        self.warnings.append(limit.passed(self.query, "the joins give"))
-        return f"select * from ({sql}) order by {', '.join(self.positions)} limit {limit.rows}"
+        if self.query.joins and self._most_joined() > limit.rows and self.has_more(sql, limit.rows):
+            self.warnings.append(limit.passed(self.query, "the joins give"))
+            sql = self._first(sql, limit.rows)
+        return self._rescaled(sql) if self._unscaled else sql
 
     def has_more(self, sql: str, rows: int) -> bool:
         return bool(self._engine.rows(f"select 1 from ({sql}) limit 1 offset {rows}"))
@@ -106,11 +101,42 @@ class Rows:
         assert isinstance(node, exp.Column), "Publishing refuses aggregates here."
         return self.value(field_name(node), line, before).sql
 
+    def _calculated(self, sql: str) -> str:
+        for index, calculation in enumerate(self.query.calculations):
+            code = calculation.formula
+            resolve = partial(self.resolve, line=code.line, before=index)
+            value = self.expressions.formula(parse_formula(code), code, resolve)
+            self.expressions.declare(f"k{index}", value.type)
+            sql = f"select *, {value.sql} as k{index} from ({sql})"
+        return sql
+
+    def _first(self, sql: str, rows: int) -> str:
+        return f"select * from ({sql}) order by {', '.join(self.positions)} limit {rows}"
+
+    def _rescaled(self, sql: str) -> str:
+        """With only the places that these rows have, since a source may not have sent others."""
+        enough = self.query.enough_rows
+        counts = ", ".join(f"coalesce(max({name}_places), 0)" for name in self._unscaled)
+        behind = self._first(sql, enough) if enough else sql
+        (found,) = self._engine.rows(f"select {counts} from ({behind})")
+        casts = []
+        for name, places in zip(self._unscaled, found, strict=True):
+            held = f"DECIMAL({MAX_DIGITS},{min(places, self.expressions.term(name).scale)})"
+            self.expressions.declare(name, held)
+            casts.append(f"{name}::{held} as {name}")
+        stale = ", ".join(f"k{index}" for index in range(len(self.query.calculations)))
+        kept = f"* exclude ({stale})" if stale else "*"
+        return self._calculated(f"select {kept} replace ({', '.join(casts)}) from ({sql})")
+
     def _select(self, place: int, dataset: Dataset) -> str:
         staged = stage(self._engine, self.query.inputs[place].dataset, dataset)
         columns = self.fields.used_columns(place)
-        listed = ", ".join(f"{staged.values[column.name]} as {column.sql}" for column in columns)
-        sql = f"select {listed}, {POSITION} as p{place} from {staged.scan}"
+        listed = [f"{staged.values[column.name]} as {column.sql}" for column in columns]
+        for column in columns:
+            if column.name in staged.places:
+                self._unscaled.append(column.sql)
+                listed.append(f"{staged.places[column.name]} as {column.sql}_places")
+        sql = f"select {', '.join(listed)}, {POSITION} as p{place} from {staged.scan}"
         for column, held in zip(columns, self._engine.types(sql), strict=False):
             self.expressions.declare(column.sql, held)
         tests = list(self._own_tests(place))

@@ -28,7 +28,8 @@ class Staged:
     """What to select from."""
     values: Mapping[str, str]
     """SQL for each column, by its name. Numbers that were kept as text are decimals here."""
-    row_count: int
+    places: Mapping[str, str]
+    """For each of those, SQL for how many places a row's value was written with."""
 
     @property
     def sql(self) -> str:
@@ -52,12 +53,13 @@ def stage(engine: Engine, name: str, dataset: Dataset) -> Staged:
     files = ", ".join(_text(str(path)) for path in paths)
     names = ", ".join(f"c{index}" for index in range(len(schema)))
     scan = f"read_parquet([{files}], hive_partitioning = false) as stored({names})"
-    values = {}
+    values, places = {}, {}
     for index, column in enumerate(schema):
         values[column.name] = f"c{index}"
         if kind_of(column) is Kind.NUMBER:
             values[column.name] = _as_decimal(engine, scan, f"c{index}", f"{column.name} of {name}")
-    return Staged(scan, values, dataset.row_count)
+            places[column.name] = f"length(split_part(c{index}, '.', 2))"
+    return Staged(scan, values, places)
 
 
 def _fetch(engine: Engine, dataset: StoredDataset, folder: Path) -> list[Path]:

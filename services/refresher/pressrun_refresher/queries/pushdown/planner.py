@@ -216,6 +216,8 @@ class _Planner:
         group = self._query.groups[index]
         column = self._column(group.field)
         kind, most = kind_of(column), self._settings.query_max_periods
+        if kind is Kind.NUMBER:
+            raise _RefusalError(f"{column.name} has no fixed number of places")
         if group.period is None or kind is Kind.DATE:
             return GroupKey(key_name(index), column)
         if kind not in TIMES:

@@ -66,10 +66,16 @@ class StatementWriter:
             dialect.period(k.column, k.starts, self._bind) if k.starts else dialect.exact(k.column)
             for k in summary.keys
         ]
-        return keys + [
-            f"{each.function}({'*' if each.column is None else dialect.exact(each.column)})"
-            for each in summary.partials
-        ]
+        return keys + list(map(self._partial, summary.partials))
+
+    def _partial(self, each: Partial) -> str:
+        if each.column is None:
+            return f"{each.function}(*)"
+        value = self._dialect.exact(each.column)
+        if each.function in ("min", "max") and kind_of(each.column) is Kind.NUMBER:
+            # A sum has the most places of any of its values, which the engine would give it too.
+            return f"{each.function}({value}) + 0 * sum({value})"
+        return f"{each.function}({value})"
 
     def _comparison(self, column: pa.Field, test: Comparison) -> str:
         dialect = self._dialect
