@@ -6,8 +6,12 @@ from datetime import timedelta
 
 import pytest
 
+from pressrun.api.refresher.v1 import source_pb2
 from pressrun.api.refresher.v1.refresh_pb2 import Refresh, RefreshPlan
+from pressrun.api.refresher.v1.source_pb2_grpc import SourceServiceStub
+from pressrun.runtime.errors import FailedPrecondition
 from pressrun_refresher.pipeline import lifecycle
+from pressrun_refresher.sources.postgres.pool import Pool
 from tests.refresher.support import Shop
 from tests.support.catalog import first_account
 from tests.support.stack import running_stack
@@ -18,7 +22,12 @@ SERVICES = ("catalog", "refresher")
 
 @pytest.fixture(scope="module")
 def settings(postgres):
-    return {"database_url": postgres.new_database(), "chunk_rows": 4, "worker_slots": 4}
+    return {
+        "database_url": postgres.new_database(),
+        "chunk_rows": 4,
+        "worker_slots": 4,
+        "source_connect_seconds": 4,
+    }
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +62,7 @@ async def test_sessions_stay_within_the_limit_and_holders_do_not_starve_chunks(p
         assert sorted(states) == [*[Refresh.STATE_QUEUED] * 3, Refresh.STATE_RUNNING]
     ending = asyncio.gather(*(pg.ended(each.refresh.id) for each in started))
     while not ending.done():
-        assert len(pg.sessions("state <> 'idle'")) <= 3
+        assert len(pg.sessions()) <= 3
         await asyncio.sleep(0.005)
     assert [(each.row_count, each.attempt) for each in await ending] == [(16, 1)] * 4
 
@@ -105,3 +114,45 @@ async def test_replica_that_stops_hands_its_refresh_over(pg, second):
         await second.stop()
     ended = await pg.ended(started.id)
     assert (ended.state, ended.attempt, ended.row_count) == (Refresh.STATE_SUCCEEDED, 1, 8)
+
+
+async def test_workers_that_stay_connected_are_counted(pg, second, monkeypatch):
+    await pg.account.connection(pg.connection, pg.db.url, max_sessions=8)
+    pg.numbered(80)
+    opened, counts, connect = [], [], Pool.connect
+
+    async def counting(pool, url):
+        opened.append(await connect(pool, url))
+        counts.append(sum(not connection.is_closed() for connection in opened))
+        return opened[-1]
+
+    monkeypatch.setattr(Pool, "connect", counting)
+    with pg.gate():
+        others = [await pg.view(f"{GATED} where id <= 12", key=["id"]) for _ in range(2)]
+    assert (await pg.refresh(await pg.view("select * from t", key=["id"]))).done_chunk_count == 20
+    assert len(opened) < 20
+    # These would take every session, while those of the first refresh are still open.
+    with pg.gate():
+        started = [await pg.ask(name) for name in others]
+        await pg.at_gate(2)
+    assert [(await pg.ended(each.refresh.id)).row_count for each in started] == [12, 12]
+    assert max(counts) <= 8
+
+
+async def test_connection_test_waits_its_turn_for_a_session(pg, second):
+    await pg.account.connection(pg.connection, pg.db.url, max_sessions=2)
+    pg.numbered(1)
+    stub = SourceServiceStub(second.account.channel)
+    request = source_pb2.TestConnectionRequest(connection=pg.connection)
+    with pg.gate():
+        started = (await pg.ask(await pg.view(GATED))).refresh
+        await pg.at_gate()
+        listing = asyncio.ensure_future(
+            stub.ListTables(source_pb2.ListTablesRequest(connection=pg.connection))
+        )
+        with pytest.raises(FailedPrecondition, match="max_sessions, which is 2"):
+            await stub.TestConnection(request)
+        await asyncio.gather(listing, return_exceptions=True)
+        assert listing.exception().reason == "SESSIONS_BUSY"
+    await pg.ended(started.id)
+    assert "PostgreSQL" in (await stub.TestConnection(request)).server

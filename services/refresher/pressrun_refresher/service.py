@@ -37,6 +37,7 @@ from pressrun_refresher.pipeline.lifecycle import Ending, Kind, Lifecycle
 from pressrun_refresher.pipeline.logins import Logins
 from pressrun_refresher.pipeline.runner import Runner
 from pressrun_refresher.pipeline.stages import Stages
+from pressrun_refresher.pipeline.visits import Visits
 from pressrun_refresher.refreshes.outcomes import Outcomes
 from pressrun_refresher.refreshes.refreshing import Refreshing
 from pressrun_refresher.refreshes.requests import Requests
@@ -80,8 +81,9 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
     editor = Editor(runtime, logins, lifecycle, collection)
     views = ViewService(runtime.database, editor, reader, Watermarks(runtime, lifecycle))
     refreshes = RefreshService(runtime, lifecycle, stages, requests)
-    browsing = SourceService(logins, sources, runtime.settings)
-    explaining = QueryService(runtime, logins, sources)
+    visits = Visits(runtime, sources)
+    browsing = SourceService(logins, visits, runtime.settings)
+    explaining = QueryService(runtime, logins, visits)
     snapshots = Snapshots(runtime, logins, lifecycle, collection)
     starting = Starting(runtime, lifecycle)
     loads = LoadService(runtime, logins, lifecycle, starting)

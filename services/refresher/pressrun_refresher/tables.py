@@ -1,6 +1,7 @@
 """The refresher's state."""
 
 from sqlalchemy import (
+    JSON,
     BigInteger,
     Boolean,
     Column,
@@ -107,18 +108,22 @@ pipelines = Table(
     Index("pipelines_by_expire_time", "expire_time"),
 )
 
-# Sessions on a connection that a pipeline's attempt may have open.
+# Sessions on a connection that a pipeline's attempt, or a call, may have open.
 grants = Table(
     "grants",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("pipeline_id", Text, nullable=False),
+    Column("pipeline_id", Text),
     Column("connection_id", Text, nullable=False),
     Column("max_sessions", Integer, nullable=False),
     # 1 if the service holds a snapshot besides the tasks' sessions.
     Column("holders", Integer, nullable=False),
     # 0 while it waits to be admitted.
     Column("tasks", Integer, nullable=False),
+    # The names of the workers that may each keep a session idle between its tasks.
+    Column("lingerers", JSON, nullable=False),
+    # Set if no pipeline will give it back: it is a call's, or its sessions are closing.
+    Column("expire_time", Instant),
 )
 
 stages = Table(

@@ -13,16 +13,16 @@ from pressrun.runtime.rpc.paging import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE
 from pressrun_refresher.files.listing import Listing
 from pressrun_refresher.files.stores import holds_files
 from pressrun_refresher.pipeline.logins import Logins
+from pressrun_refresher.pipeline.visits import Visits
 from pressrun_refresher.settings import PipelineSettings
-from pressrun_refresher.sources.connect import Sources
-from pressrun_refresher.sources.interface import Access, Session, Table
+from pressrun_refresher.sources.interface import Session, Table
 
 
 class SourceService:
-    def __init__(self, logins: Logins, sources: Sources, settings: PipelineSettings) -> None:
+    def __init__(self, logins: Logins, visits: Visits, settings: PipelineSettings) -> None:
         self._settings = settings
         self._logins = logins
-        self._sources = sources
+        self._visits = visits
 
     async def test_connection(
         self, request: pb.TestConnectionRequest, caller: Caller
@@ -53,7 +53,7 @@ class SourceService:
                 if holds_files(login.resolved.url):
                     yield Listing(login.resolved.url, self._settings, self._settings.temp_dir)
                     return
-                async with self._sources.session(Access(login.resolved.url)) as session:
+                async with self._visits.session(login) as session:
                     yield session
             except Unavailable as error:
                 # Left as it is, clients would take it for an outage of Pressrun's, and try again.

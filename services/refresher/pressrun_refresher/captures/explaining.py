@@ -18,22 +18,19 @@ from pressrun.runtime.permissions import Permission, require
 from pressrun.runtime.service import Runtime
 from pressrun_refresher.captures.narrowing import Use, turns, why_whole
 from pressrun_refresher.files.stores import require_database
-from pressrun_refresher.pipeline.logins import Logins
+from pressrun_refresher.pipeline.logins import Login, Logins
 from pressrun_refresher.pipeline.reading import Wanted
+from pressrun_refresher.pipeline.visits import Visits
 from pressrun_refresher.queries.conditions import RunValues
 from pressrun_refresher.settings import RefresherSettings
-from pressrun_refresher.sources.connect import Sources
-from pressrun_refresher.sources.interface import Access
 from pressrun_refresher.views import rules, store
 
 
 class QueryService:
-    def __init__(
-        self, runtime: Runtime[RefresherSettings], logins: Logins, sources: Sources
-    ) -> None:
+    def __init__(self, runtime: Runtime[RefresherSettings], logins: Logins, visits: Visits) -> None:
         self._runtime = runtime
         self._logins = logins
-        self._sources = sources
+        self._visits = visits
         self._catalog = CatalogInternalServiceStub(runtime.peers.channel)
 
     async def explain_report(
@@ -68,10 +65,10 @@ class QueryService:
                 note = f"Read whole, because {reason}."
                 reads.append(pb.SourceRead(source=source.name, notes=[note]))
         for turn in turns(with_main_dates(report, main_dates), connections, narrowed):
-            url = (await self._logins.login(caller, turn.connection)).resolved.url
+            login = await self._logins.login(caller, turn.connection)
             for use in turn.uses:
                 with located(f"Source {use.source}"):
-                    reads.append(await self._explain(use, narrowed[use.source], url, run, zone))
+                    reads.append(await self._explain(use, narrowed[use.source], login, run, zone))
         reads.sort(key=lambda read: report.dataset_names.index(read.source))
         return pb.ExplainReportResponse(reads=reads)
 
@@ -90,23 +87,24 @@ class QueryService:
         return await asyncio.to_thread(lambda: check_report(Package.from_zip(data, settings)))
 
     async def _explain(
-        self, use: Use, wanted: Wanted, url: str, run: RunValues, zone: str
+        self, use: Use, wanted: Wanted, login: Login, run: RunValues, zone: str
     ) -> pb.SourceRead:
         # These bring DuckDB, which the service otherwise does without.
         from pressrun_refresher.queries.engine import Workspace
         from pressrun_refresher.queries.pushdown.reading import InputReader, LiveInput
         from pressrun_refresher.queries.pushdown.statements import Statement
 
+        url = login.resolved.url
         require_database(url)
         is_own = isinstance(wanted.sql, Code)
         code = (
             wanted.sql if isinstance(wanted.sql, Code) else Code(wanted.sql, f"view {use.source}")
         )
-        statement, access = Statement(code, wanted.parameters), Access(url, wanted.time_zone)
+        statement = Statement(code, wanted.parameters)
         try:
-            async with self._sources.session(access) as session:
+            async with self._visits.session(login, wanted.time_zone) as session:
                 live = LiveInput(
-                    use.query, use.place, statement, wanted.order, session, url, access.time_zone
+                    use.query, use.place, statement, wanted.order, session, url, wanted.time_zone
                 )
                 # Planning writes no files.
                 reader = InputReader(live, run, Workspace(Path(), zone, self._runtime.settings))

@@ -68,11 +68,13 @@ def upgrade() -> None:
     op.create_table(
         "grants",
         sa.Column("id", sa.Text, primary_key=True),
-        sa.Column("pipeline_id", sa.Text, nullable=False),
+        sa.Column("pipeline_id", sa.Text),
         sa.Column("connection_id", sa.Text, nullable=False),
         sa.Column("max_sessions", sa.Integer, nullable=False),
         sa.Column("holders", sa.Integer, nullable=False),
         sa.Column("tasks", sa.Integer, nullable=False),
+        sa.Column("lingerers", sa.JSON, nullable=False),
+        sa.Column("expire_time", _INSTANT),
     )
     op.create_table(
         "stages",

@@ -27,12 +27,12 @@ from pressrun.api.refresher.v1.work_pb2 import SourceAccess, Step
 from pressrun.runtime.messages import pack, unpack
 from pressrun.runtime.service import Runtime
 from pressrun_refresher.collection import attempt_folder
-from pressrun_refresher.pipeline import grants, lifecycle
+from pressrun_refresher.pipeline import lifecycle
+from pressrun_refresher.pipeline.grants import ADMISSION_SECONDS, Grants, signal_of
 from pressrun_refresher.pipeline.logins import Login, Logins
 from pressrun_refresher.pipeline.stages import Stages
 from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.sources.connect import Sources
-from pressrun_refresher.tables import grants as grant_rows
 
 log = structlog.get_logger()
 
@@ -43,9 +43,8 @@ Publication = Callable[[Connection, datetime], int]
 """Runs in the fenced commit that ends the pipeline, and returns the result's row count."""
 Program = Callable[["Attempt"], Awaitable[Publication]]
 
-# This replica's own commits wake a waiter at once. These are for the other replicas'.
+# This replica's own commits wake a waiter at once. This is for the other replicas'.
 _STAGE_SECONDS = 0.1
-_ADMISSION_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,6 @@ class Grant:
 
     id: str
     login: Login
-    may_linger: bool
 
     def step(self, task: Message, zone: str, place: str = "", snapshot: str | None = None) -> Step:
         source = SourceAccess(
@@ -83,7 +81,6 @@ class Grant:
             login_id=self.login.resolved.login_id,
             time_zone=zone,
             snapshot=snapshot or "",
-            may_linger=self.may_linger,
         )
         return Step(task=pack(task), place=place, source=source)
 
@@ -97,6 +94,7 @@ class Attempt:
         self.sources = replica.sources
         self._replica = replica
         self._database = replica.runtime.database
+        self._grants = Grants(replica.runtime)
         self._log = log.bind(**{pipeline.kind: pipeline.id})
         self._step_time = time.monotonic()
 
@@ -126,7 +124,7 @@ class Attempt:
 
         After an error the sessions stay counted until the attempt ends, and its tasks with it.
         """
-        connection_id = login.resolved.connection_id
+        connection_id, grants = login.resolved.connection_id, self._grants
 
         def admit(tx: Connection, grant_id: str | None) -> tuple[str, bool]:
             grant_id = grant_id or grants.ask(tx, self.pipeline.id, login.resolved, int(holder))
@@ -135,16 +133,13 @@ class Attempt:
             return grant_id, admitted
 
         grant_id, admitted = None, False
-        changes = self._database.signals.changes(
-            grants.signal_of(connection_id), _ADMISSION_SECONDS
-        )
+        changes = self._database.signals.changes(signal_of(connection_id), ADMISSION_SECONDS)
         async with self._replica.admissions[connection_id], aclosing(changes):
             while not (grant_id and admitted):
                 await anext(changes)
                 grant_id, admitted = await self.write(admit, grant_id)
-        roomy = login.resolved.max_sessions > self.settings.max_plan_tasks + 1
-        yield Grant(grant_id, login, may_linger=roomy)
-        await self._database.write(grants.release, self._database, grant_rows.c.id == grant_id)
+        yield Grant(grant_id, login)
+        await self._database.write(grants.release, grant_id)
 
     async def run(
         self, steps: Sequence[Step], grant: Grant | None = None, plan: RefreshPlan | None = None

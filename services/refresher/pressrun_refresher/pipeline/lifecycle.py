@@ -15,10 +15,9 @@ from pressrun.runtime.service import Runtime
 from pressrun.runtime.state import claims
 from pressrun.runtime.state.database import insert_if_absent
 from pressrun_refresher.collection import Collection, attempt_folder
-from pressrun_refresher.pipeline import grants
+from pressrun_refresher.pipeline.grants import Grants
 from pressrun_refresher.pipeline.stages import Stages, claim_lost
 from pressrun_refresher.settings import RefresherSettings
-from pressrun_refresher.tables import grants as grant_rows
 from pressrun_refresher.tables import pipelines
 
 START = "start pipelines"
@@ -70,6 +69,7 @@ class Lifecycle:
         endings: Mapping[Kind, Ending],
     ) -> None:
         self._database = runtime.database
+        self._grants = Grants(runtime)
         self._stages = stages
         self._collection = collection
         self._endings = endings
@@ -153,7 +153,7 @@ class Lifecycle:
         change(tx, row.id, **claims.UNCLAIMED, **values)
         if row.claim_token:
             self._stages.drop(tx, row.id)
-            grants.release(tx, self._database, grant_rows.c.pipeline_id == row.id)
+            self._grants.revoke(tx, row.id)
             self._collection.sweep_later(tx, attempt_folder(row.claim_token), now)
         for key in (row.id, START, RENEW):
             self._database.signal(tx, key)

@@ -17,7 +17,7 @@ from pressrun.runtime.failures import from_failure, to_failure
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.tasks.store import Task
-from pressrun_refresher.pipeline import grants
+from pressrun_refresher.pipeline.grants import Grants, Share
 from pressrun_refresher.pipeline.logins import Logins
 from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.tables import stages, steps
@@ -47,6 +47,7 @@ class Stages:
         self._database = runtime.database
         self._tasks = runtime.tasks
         self._most_tasks = runtime.settings.max_plan_tasks
+        self._grants = Grants(runtime)
         self._logins = logins
 
     def begin(
@@ -107,6 +108,7 @@ class Stages:
         step = _step_of(task)
         if step.HasField("source"):
             step.source.url = await self._logins.url_for(step.source)
+            step.source.may_linger = task.worker in step.source.lingerers
         if step.HasField("target"):
             step.target.url = await self._logins.url_for(step.target)
         return step
@@ -121,7 +123,8 @@ class Stages:
         if stage.done_count == stage.step_count:
             self._database.signal(tx, stage.id)
         elif stage.failure is None:
-            self._queue_more(tx, stage)
+            gains = step.source.snapshot and stage.queued_count < stage.step_count
+            self._queue_more(tx, stage, task.worker if gains else None)
 
     def failed(self, tx: Connection, task: Task, error: PressrunError, now: datetime) -> None:
         step = _step_of(task)
@@ -130,17 +133,20 @@ class Stages:
         tx.execute(first, {"stage": step.stage_id, "failure": failure})
         self._database.signal(tx, step.stage_id)
 
-    def _queue_more(self, tx: Connection, stage: Row[Any]) -> None:
+    def _queue_more(self, tx: Connection, stage: Row[Any], worker: str | None = None) -> None:
+        """`worker` has just read a chunk, and may well read another."""
         busy = stage.queued_count - stage.done_count
-        allowed = min(self._most_tasks, stage.step_count - stage.done_count)
+        share = Share(min(self._most_tasks, stage.step_count - stage.done_count))
         if stage.grant_id:
-            allowed = grants.resize(
-                tx, self._database, stage.grant_id, stage.connection_id, busy, allowed
+            share = self._grants.resize(
+                tx, stage.grant_id, stage.connection_id, busy, share.tasks, worker
             )
-        if allowed > busy:
-            end = stage.done_count + allowed
+        if share.tasks > busy:
+            end = stage.done_count + share.tasks
             span = {"stage": stage.id, "start": stage.queued_count, "end": end}
             for step in tx.scalars(_NEXT_STEPS, span).all():
+                if share.lingerers:
+                    step.source.lingerers.extend(share.lingerers)
                 self._tasks.add(tx, stage.pipeline_id, step)
             tx.execute(_SET_STAGE, {"stage": stage.id, "queued_count": end})
 

@@ -1,6 +1,6 @@
 """Limits on reading source databases."""
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from pressrun.runtime.settings import SettingsGroup
 
@@ -18,7 +18,5 @@ class SourceSettings(SettingsGroup):
     """The most rows in one batch read from a source."""
     source_batch_bytes: PositiveInt = 4 * 1024 * 1024
     """The size at which a batch read from a source ends early. A row is never split."""
-    source_idle_connections: NonNegativeInt = 2
-    """PostgreSQL connections that a worker keeps for its next chunks, for each login."""
     source_idle_seconds: PositiveFloat = 1
-    """How long such a connection is kept unused."""
+    """How long a worker keeps a PostgreSQL connection unused, for its next chunk."""

@@ -82,6 +82,7 @@ class SourceAccess(_message.Message):
     TIME_ZONE_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     MAY_LINGER_FIELD_NUMBER: _builtins.int
+    LINGERERS_FIELD_NUMBER: _builtins.int
     URL_FIELD_NUMBER: _builtins.int
     account_id: _builtins.str
     principal_id: _builtins.str
@@ -92,9 +93,13 @@ class SourceAccess(_message.Message):
     snapshot: _builtins.str
     """The shared snapshot to join, if any."""
     may_linger: _builtins.bool
-    """Whether the connection's limit leaves room for a worker to stay connected between tasks."""
+    """Whether this worker may stay connected after the task. Filled in as the task is claimed."""
     url: _builtins.str
     """Never stored: it is filled in for the worker that has claimed the task."""
+    @_builtins.property
+    def lingerers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The workers that the connection's limit left room for, when the task was queued."""
+
     def __init__(
         self,
         *,
@@ -105,11 +110,12 @@ class SourceAccess(_message.Message):
         time_zone: _builtins.str = ...,
         snapshot: _builtins.str = ...,
         may_linger: _builtins.bool = ...,
+        lingerers: _abc.Iterable[_builtins.str] | None = ...,
         url: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "connection", b"connection", "login_id", b"login_id", "may_linger", b"may_linger", "principal_id", b"principal_id", "snapshot", b"snapshot", "time_zone", b"time_zone", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "connection", b"connection", "lingerers", b"lingerers", "login_id", b"login_id", "may_linger", b"may_linger", "principal_id", b"principal_id", "snapshot", b"snapshot", "time_zone", b"time_zone", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -170,6 +176,73 @@ class ReadTask(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReadTask: _TypeAlias = ReadTask  # noqa: Y015
+
+@_typing.final
+class ReadTogetherTask(_message.Message):
+    """Reads whole queries one after another, in one transaction. Gives a ReadTogetherResult."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Read(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        QUERY_FIELD_NUMBER: _builtins.int
+        TIME_ZONE_FIELD_NUMBER: _builtins.int
+        PLACE_FIELD_NUMBER: _builtins.int
+        query: _builtins.bytes
+        """As Query.to_bytes writes it."""
+        time_zone: _builtins.str
+        place: _builtins.str
+        """What its errors are said to be in."""
+        def __init__(
+            self,
+            *,
+            query: _builtins.bytes = ...,
+            time_zone: _builtins.str = ...,
+            place: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["place", b"place", "query", b"query", "time_zone", b"time_zone"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    READS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def reads(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReadTogetherTask.Read]: ...
+    def __init__(
+        self,
+        *,
+        reads: _abc.Iterable[Global___ReadTogetherTask.Read] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reads", b"reads"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadTogetherTask: _TypeAlias = ReadTogetherTask  # noqa: Y015
+
+@_typing.final
+class ReadTogetherResult(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MANIFESTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def manifests(self) -> _containers.RepeatedCompositeFieldContainer[_manifest_pb2.Manifest]: ...
+    def __init__(
+        self,
+        *,
+        manifests: _abc.Iterable[_manifest_pb2.Manifest] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["manifests", b"manifests"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadTogetherResult: _TypeAlias = ReadTogetherResult  # noqa: Y015
 
 @_typing.final
 class ReadResult(_message.Message):

@@ -22,7 +22,7 @@ _PASSING_CLASSES = ("08", "53", "57")
 class Pool:
     def __init__(self, settings: SourceSettings, *, keeps: bool) -> None:
         self._settings = settings
-        self._most = settings.source_idle_connections if keeps else 0
+        self._keeps = keeps
         self._idle: dict[Connection, tuple[URL, asyncio.TimerHandle]] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -78,13 +78,14 @@ class Pool:
             connection.terminate()
 
     async def close(self) -> None:
-        self._most = 0
+        self._keeps = False
         for connection in list(self._idle):
             self._drop(connection)
         await asyncio.gather(*self._closing)
 
     def _has_room(self, url: URL) -> bool:
-        return sum(idle_url == url for idle_url, _ in self._idle.values()) < self._most
+        """One for each login, which is what a grant counts for a worker that lingers."""
+        return self._keeps and all(idle_url != url for idle_url, _ in self._idle.values())
 
     def _drop(self, connection: Connection) -> None:
         _, expiry = self._idle.pop(connection)
