@@ -305,6 +305,31 @@ async def test_numeric_without_a_scale_has_the_places_of_the_rows_behind_the_res
     assert shop.counts == [2]
 
 
+async def test_sums_of_formulas_are_grouped_by_sources_that_compute_them_exactly(db, shop_on):
+    db.run(
+        "create table o (id integer, n integer, amount decimal(12,2), cut decimal(4,3))",
+        "insert into o values (1, 2000000000, 9999999999.99, 0.125), (2, 3, -0.01, 0.5), "
+        "(3, 1, 5, null)",
+    )
+    shop = shop_on(db)
+    calculated = (
+        f'{FROM}<calculate name="amount">amount * (1 - cut)</calculate>'
+        '<calculate name="less">-(amount - 0.5) * n</calculate>'
+    )
+    nets = [Decimal("9999999999.99") * Decimal("0.875"), Decimal("-0.01") * Decimal("0.500")]
+    for formula, expected, is_sent in [
+        ("SUM(amount)", sum(nets), True),
+        ("AVG(amount)", f"{sum(nets) / 2:.11f}", True),
+        ("MIN(less)", (Decimal("0.5") - nets[0]) * 2000000000, True),
+        ("SUM(n * n) + COUNT(amount)", 2000000000**2 + 10 + 2, True),
+        ("MAX(n + 1)", 2000000001, False),
+        ("SUM(n / 3)", "666666668.000000", False),
+    ]:
+        body = f'{calculated}<measure name="m">{formula}</measure>'
+        assert await shop.same(body) == [(str(expected),)]
+        assert bool(shop.requests[0].summary) == (is_sent and db.kind != "sqlite")
+
+
 async def test_periods_go_as_boundaries_unless_there_are_too_many(pg, shop_on):
     shop = shop_on(pg)
     shop.fill(random.Random(2))

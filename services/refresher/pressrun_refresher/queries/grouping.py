@@ -23,9 +23,9 @@ def key_name(index: int) -> str:
     return f"group {index}"
 
 
-def partial_name(function: str, field: str = "") -> str:
-    """There, the column of a count, sum, min or max of a field as the query spells it."""
-    return f"{function} {field}".rstrip()
+def partial_name(function: str, argument: exp.Expr | None = None) -> str:
+    """There, the column of a count, sum, min or max of an argument as the query spells it."""
+    return function if argument is None else f"{function} {argument.sql('duckdb')}"
 
 
 class Grouping(ABC):
@@ -137,7 +137,7 @@ class PartialGrouping(Grouping):
         return self._columns[key_name(index)]
 
     def _aggregate(self, function: str, call: exp.Expr, code: Code) -> Term:
-        column = self._columns[partial_name(function, field_name(call.this) if call.this else "")]
+        column = self._columns[partial_name(function, call.this)]
         if function == "count":
             return self._named(f"coalesce(sum({column.sql}), 0)::bigint")
         return self._named(f"{function}({column.sql})")

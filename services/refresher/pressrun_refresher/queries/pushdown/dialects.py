@@ -31,6 +31,7 @@ class Dialect(ABC):
     name: str
     keeps_inner_order = True
     """Whether the ORDER BY of a subquery still orders the rows."""
+    has_exact_arithmetic = True
 
     def __init__(self, findings: Mapping[str, str] | None = None) -> None:
         self._findings = findings or {}
@@ -161,6 +162,7 @@ class Sqlite(Dialect):
     """A column may hold anything, so its values are looked at first. Decimals are floats."""
 
     name = "sqlite"
+    has_exact_arithmetic = False
     _FLOAT_DIGITS = 15
 
     def probe(self, columns: Sequence[pa.Field], rows: str) -> str | None:

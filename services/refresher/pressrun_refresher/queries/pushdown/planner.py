@@ -23,6 +23,7 @@ from pressrun_refresher.queries.conditions import (
 from pressrun_refresher.queries.fields import Fields, may_be_missing
 from pressrun_refresher.queries.grouping import key_name, partial_name
 from pressrun_refresher.queries.pushdown.dialects import Dialect
+from pressrun_refresher.queries.pushdown.formulas import FormulaWriter, SourceFormula
 from pressrun_refresher.queries.pushdown.periods import boundaries
 from pressrun_refresher.queries.settings import QuerySettings
 
@@ -54,7 +55,9 @@ class GroupKey:
 class Partial:
     name: str
     function: str
-    column: pa.Field | None
+    column: pa.Field | None = None
+    formula: SourceFormula | None = None
+    """In place of a column. With neither, it is the count of rows."""
 
 
 @dataclass(frozen=True)
@@ -232,7 +235,7 @@ class _Planner:
 
     def _partials(self) -> Iterator[Partial]:
         self._dialect()
-        yield Partial(partial_name("count"), "count", None)
+        yield Partial(partial_name("count"), "count")
         for measure in self._query.measures:
             for call in parse_formula(measure.formula).find_all(*AGGREGATES):
                 argument, distinct = argument_of(call)
@@ -241,15 +244,32 @@ class _Planner:
                     raise _RefusalError(f"{shown} cannot be merged from parts")
                 if argument is None:
                     continue
-                if not isinstance(argument, exp.Column):
-                    raise _RefusalError(f"{shown} takes a formula, not a column")
-                name = field_name(argument)
                 for function in ("sum", "count") if isinstance(call, exp.Avg) else (call.key,):
-                    column = self._column(name, summed=function == "sum")
-                    suits = is_numeric(column) or (function != "sum" and kind_of(column) in TIMES)
-                    if not suits and function != "count":
-                        raise _RefusalError(f"{shown} takes {kind_of(column).value} values")
-                    yield Partial(partial_name(function, name), function, column)
+                    yield self._partial(function, argument, shown)
+
+    def _partial(self, function: str, argument: exp.Expr, shown: str) -> Partial:
+        name = partial_name(function, argument)
+        if not (
+            isinstance(argument, exp.Column) and self._fields.plain_column(field_name(argument))
+        ):
+            return Partial(name, function, formula=self._formula(function, argument, shown))
+        column = self._column(field_name(argument), summed=function == "sum")
+        suits = is_numeric(column) or (function != "sum" and kind_of(column) in TIMES)
+        if not suits and function != "count":
+            raise _RefusalError(f"{shown} takes {kind_of(column).value} values")
+        return Partial(name, function, column)
+
+    def _formula(self, function: str, argument: exp.Expr, shown: str) -> SourceFormula:
+        dialect = self._dialect()
+        if not dialect.has_exact_arithmetic:
+            raise _RefusalError(
+                f"{shown} takes a formula, which the source would compute in floats"
+            )
+        formula = FormulaWriter(self._fields, self._shape.schema, dialect).write(argument)
+        # The source makes decimals of whole numbers, which a least or greatest value would show.
+        if formula is None or (function in ("min", "max") and not formula.scale):
+            raise _RefusalError(f"{shown} takes a formula that the source may compute differently")
+        return formula
 
     def _plan_join_key(self) -> JoinKey | None:
         reason = "its condition equates no column of this dataset with an earlier one"

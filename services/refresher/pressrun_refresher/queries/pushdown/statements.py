@@ -70,7 +70,7 @@ class StatementWriter:
 
     def _partial(self, each: Partial) -> str:
         if each.column is None:
-            return f"{each.function}(*)"
+            return f"{each.function}({each.formula.sql if each.formula else '*'})"
         value = self._dialect.exact(each.column)
         if each.function in ("min", "max") and kind_of(each.column) is Kind.NUMBER:
             # A sum has the most places of any of its values, which the engine would give it too.
@@ -116,6 +116,8 @@ def partial_groups(batch: pa.RecordBatch, summary: Summary, dialect: Dialect) ->
 
 
 def _type_of(each: Partial) -> pa.DataType:
+    if each.formula and each.function != "count":
+        return pa.decimal128(MAX_DIGITS, each.formula.scale)
     if each.column is None or each.function == "count":
         return pa.int64()
     if each.function == "sum" and kind_of(each.column) is not Kind.NUMBER:
