@@ -271,6 +271,11 @@ def test_mistakes_that_only_the_columns_reveal_give_their_line(desk, body, words
     assert words in refusal.value.message
 
 
+def test_value_that_cannot_be_converted_is_named_with_its_field(desk):
+    with pytest.raises(PressrunError, match=r"'x' to INT64 in c\.id\. Correct"):
+        desk.rows(join(), o=ORDERS, c={"id": ["10", "x"]})
+
+
 def test_medians_and_distinct_counts_spill(desk):
     size = 1_000_000
     numbers = pa.arange(0, size)

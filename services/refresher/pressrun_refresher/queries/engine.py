@@ -34,6 +34,7 @@ MAX_DIGITS = 38
 
 _BYTES_PER_THREAD = 128 * 1024 * 1024
 _WATCH_SECONDS = 0.05
+_CAST_COLUMN = re.compile(r" when casting from source column (\w+)")
 _ERROR = re.compile(
     r"(?:(?P<kind>[A-Za-z/ ]+) Error: )?(?P<fact>.*?)(?:\n\nLINE (?P<line>\d+).*)?", re.S
 )
@@ -56,6 +57,8 @@ class Engine:
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
+        self.titles: dict[str, str] = {}
+        """By a column's name in our SQL, what errors call it."""
         self._names = 0
         self._seconds_left = workspace.settings.query_seconds
         self._working_since: float | None = None
@@ -147,10 +150,15 @@ class Engine:
             yield
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             self._check()
-            raise _explain(str(error), written, self.workspace.settings) from None
+            message = _CAST_COLUMN.sub(self._titled, str(error))
+            raise _explain(message, written, self.workspace.settings) from None
         finally:
             self._working_since = None
             self._seconds_left -= time.monotonic() - started
+
+    def _titled(self, found: re.Match[str]) -> str:
+        title = self.titles.get(found[1])
+        return f" in {title}. Correct the value, or convert it with TRY_CAST" if title else found[0]
 
     def _check(self) -> None:
         self.workspace.checkpoint()

@@ -133,6 +133,7 @@ class Rows:
         columns = self.fields.used_columns(place)
         listed = [f"{staged.values[column.name]} as {column.sql}" for column in columns]
         for column in columns:
+            self._engine.titles[column.sql] = self.fields.full_name(column)
             if column.name in staged.places:
                 self._unscaled.append(column.sql)
                 listed.append(f"{staged.places[column.name]} as {column.sql}_places")
