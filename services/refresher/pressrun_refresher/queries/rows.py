@@ -121,7 +121,8 @@ class Rows:
         (found,) = self._engine.rows(f"select {counts} from ({behind})")
         casts = []
         for name, places in zip(self._unscaled, found, strict=True):
-            held = f"DECIMAL({MAX_DIGITS},{min(places, self.expressions.term(name).scale)})"
+            scale = min(places, self.expressions.term(name).scale or 0)
+            held = f"DECIMAL({MAX_DIGITS},{scale})"
             self.expressions.declare(name, held)
             casts.append(f"{name}::{held} as {name}")
         stale = ", ".join(f"k{index}" for index in range(len(self.query.calculations)))

@@ -12,7 +12,7 @@ from pressrun_refresher.queries.engine import MAX_DIGITS
 from pressrun_refresher.queries.fields import Fields
 from pressrun_refresher.queries.pushdown.dialects import Dialect
 
-_SYMBOLS = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*"}
+_SYMBOLS: dict[type[exp.Expr], str] = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*"}
 _PLAIN_NUMBER = re.compile(r"[0-9]+(?:\.([0-9]+))?")
 _MOST_PLACES = 30
 """MySQL rounds a product that has more."""
