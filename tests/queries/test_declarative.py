@@ -271,6 +271,14 @@ def test_mistakes_that_only_the_columns_reveal_give_their_line(desk, body, words
     assert words in refusal.value.message
 
 
+def test_large_join_keeps_an_order_that_the_report_states(desk, monkeypatch):
+    monkeypatch.setattr("pressrun_refresher.queries.declarative._CHEAP_TO_ORDER", 0)
+    body = join("left").replace('dataset="o"', 'dataset="s" as="o"') + '<column field="o.id"/>'
+    head = '<source name="s" view="s" order="id"/>'
+    rows = {"id": [1, 2, 3, 4], "customer": [999, 30, None, 10]}
+    assert desk.rows(body, head=head, s=rows, c={"id": range(100)}) == [(1,), (2,), (3,), (4,)]
+
+
 def test_value_that_cannot_be_converted_is_named_with_its_field(desk):
     with pytest.raises(PressrunError, match=r"'x' to INT64 in c\.id\. Correct"):
         desk.rows(join(), o=ORDERS, c={"id": ["10", "x"]})

@@ -135,8 +135,7 @@ def _source(element: Element, files: Mapping[str, bytes]) -> Source:
 
 def _query(element: Element, files: Mapping[str, bytes]) -> Query | DeclarativeQuery:
     if is_declarative(element):
-        dated = element.getroottree().iterfind("source[@mainDate]")
-        return parse_query(element, {e.attrib["name"]: e.attrib["mainDate"].strip() for e in dated})
+        return parse_query(element)
     return Query(element.attrib["name"], read_code(element, files, "SQL"))
 
 

@@ -54,6 +54,8 @@ class Input:
     main_date: str | None = None
     """The column by which `keep_first` tells the newest rows."""
     line: int | None = None
+    is_ordered: bool = False
+    """Whether the report states the dataset's order, with `order` or `<sort>`."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A `<query>` element with child elements that has passed the XSD, as a `DeclarativeQuery`."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 
 from pressrun.definition.document import Element
 from pressrun.definition.elements import flag, read_code
@@ -23,8 +23,7 @@ def is_declarative(element: Element) -> bool:
     return False
 
 
-def parse_query(element: Element, main_dates: Mapping[str, str]) -> model.DeclarativeQuery:
-    """`main_dates` has the main date's column of each dataset that names one."""
+def parse_query(element: Element) -> model.DeclarativeQuery:
     text = "".join([element.text or "", *(child.tail or "" for child in element)]).strip()
     if text or element.get("src"):
         raise problem(
@@ -39,8 +38,8 @@ def parse_query(element: Element, main_dates: Mapping[str, str]) -> model.Declar
         raise problem(element.sourceline, "BAD_QUERY", message)
     return model.DeclarativeQuery(
         name=element.attrib["name"],
-        first=_input(starts[0], main_dates),
-        joins=tuple(_join(each, main_dates) for each in element.findall("join")),
+        first=_input(starts[0]),
+        joins=tuple(map(_join, element.findall("join"))),
         calculations=tuple(
             model.Calculation(each.attrib["name"].strip(), read_code(each, {}, "formula"))
             for each in element.findall("calculate")
@@ -66,15 +65,20 @@ def parse_query(element: Element, main_dates: Mapping[str, str]) -> model.Declar
     )
 
 
-def _input(element: Element, main_dates: Mapping[str, str]) -> model.Input:
+def _input(element: Element) -> model.Input:
     dataset = element.attrib["dataset"]
-    alias = element.get("as", dataset)
-    return model.Input(dataset, alias, main_dates.get(dataset), element.sourceline)
+    found = model.Input(dataset, element.get("as", dataset), line=element.sourceline)
+    for source in element.getroottree().getroot():
+        if source.get("name") == dataset and source.tag in ("source", "query"):
+            is_ordered = "order" in source.attrib or source.find("sort") is not None
+            main_date = source.get("mainDate", "").strip() or None
+            return replace(found, main_date=main_date, is_ordered=is_ordered)
+    return found
 
 
-def _join(element: Element, main_dates: Mapping[str, str]) -> model.Join:
+def _join(element: Element) -> model.Join:
     on = Code(element.attrib["on"].strip(), REPORT_FILE, element.sourceline or 1)
-    return model.Join(_input(element, main_dates), model.JoinKind(element.get("kind", "inner")), on)
+    return model.Join(_input(element), model.JoinKind(element.get("kind", "inner")), on)
 
 
 def _filter(element: Element) -> model.Filter:

@@ -114,7 +114,8 @@ class Answer:
         # A scan keeps its order by itself, unless a long list of values makes a join of it.
         is_plain = not (query.joins or query.sorts or "unnest(" in self._sql)
         is_large = sum(rows.counts.values()) > _CHEAP_TO_ORDER
-        if not is_plain and (query.sorts or self._hides_groups or not query.joins or not is_large):
+        is_wanted = query.sorts or self._hides_groups or query.first.is_ordered
+        if not is_plain and (is_wanted or not query.joins or not is_large):
             self._order += rows.positions
 
     def _group(self, grouping: Grouping) -> None:
