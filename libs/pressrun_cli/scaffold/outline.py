@@ -71,8 +71,8 @@ def outline_of(
 
 
 def words_of(name: str) -> list[str]:
-    """`netAmount`, `net_amount` and `Net amount` have the same."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower().split()
+    """`netAmount`, `net_amount`, `net.amount` and `Net amount` have the same."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[_.]", " ", name).lower().split()
 
 
 def _is(name: str, last_words: set[str]) -> bool:
