@@ -25,7 +25,7 @@ Handlers = Mapping[type[Message], Callable[[Any], Awaitable[None]]]
 """By event type. A handler returns only after its commit, and must bear being called twice."""
 
 _CONFIRM = "confirm"
-_AT_ONCE = 32
+_AT_ONCE = 128
 _FETCH_SECONDS = 5
 _RETRY_SECONDS = 1
 _GATHER_SECONDS = 0.1

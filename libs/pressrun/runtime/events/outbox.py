@@ -4,7 +4,8 @@ A row stays, and is published again and again, until its consumer confirms its o
 bus may lose, repeat or reorder anything.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from google.protobuf.message import Message
@@ -23,6 +24,7 @@ from pressrun.runtime.state.tables import outbox
 from pressrun.runtime.telemetry.tracing import current_trace
 
 _PUBLISH = "publish"
+_GATHERED = "outbox rows"
 _BATCH = 200
 _MAX_DOUBLINGS = 3
 _INSERT = insert(outbox)
@@ -53,6 +55,18 @@ class Outbox:
         for consumer in event.DESCRIPTOR.GetOptions().Extensions[options_pb2.consumers]:
             self.send(tx, inbox_queue(consumer), new_id(), event)
 
+    @contextmanager
+    def together(self, tx: Connection) -> Iterator[None]:
+        """Store all that is sent within the block with one statement, at its end."""
+        rows: list[dict[str, object]] = []
+        tx.info[_GATHERED] = rows
+        try:
+            yield
+        finally:
+            del tx.info[_GATHERED]
+        if rows:
+            tx.execute(_INSERT, rows)
+
     def send(
         self, tx: Connection, queue: str, message_id: str, body: Message, delay_seconds: float = 0
     ) -> None:
@@ -70,7 +84,11 @@ class Outbox:
         # and a write. If it never happens, the row falls due like any other unconfirmed one.
         wait = timedelta(seconds=delay_seconds) or self._republish_after
         row = {"id": message_id, "queue": queue, "envelope": data, "publish_count": 0}
-        tx.execute(_INSERT, {**row, "publish_time": self._clock() + wait})
+        row["publish_time"] = self._clock() + wait
+        if _GATHERED in tx.info:
+            tx.info[_GATHERED].append(row)
+        else:
+            tx.execute(_INSERT, row)
         if not delay_seconds:
             after_commit(tx, lambda: self._hand_over(Outgoing(queue, data)))
 

@@ -49,20 +49,21 @@ class Stages:
         """Record occurrences and take their first step, with one insert for each table."""
         rows: list[dict[str, object]] = []
         run_rows: list[dict[str, object]] = []
-        for group in groups:
-            first = group[0]
-            schedule = first.plan.schedule
-            with span("occurrence", schedule=schedule.name, occurrence=first.id):
-                if schedule.refresh:
-                    rows += [new.row(now, state=Occurrence.STATE_REFRESHING) for new in group]
-                    self._ask_for_refresh(tx, first)
-                elif schedule.for_each.view:
-                    listing = [new.row(now, state=Occurrence.STATE_LISTING) for new in group]
-                    listing[0].update(self._offer_for_listing(tx, now))
-                    rows += listing
-                else:
-                    rows += [new.row(now, **_running(1)) for new in group]
-                    run_rows += self._ask_for_runs(tx, group, [Item()])
+        with self._runtime.outbox.together(tx):
+            for group in groups:
+                first = group[0]
+                schedule = first.plan.schedule
+                with span("occurrence", schedule=schedule.name, occurrence=first.id):
+                    if schedule.refresh:
+                        rows += [new.row(now, state=Occurrence.STATE_REFRESHING) for new in group]
+                        self._ask_for_refresh(tx, first)
+                    elif schedule.for_each.view:
+                        listing = [new.row(now, state=Occurrence.STATE_LISTING) for new in group]
+                        listing[0].update(self._offer_for_listing(tx, now))
+                        rows += listing
+                    else:
+                        rows += [new.row(now, **_running(1)) for new in group]
+                        run_rows += self._ask_for_runs(tx, group, [Item()])
         if rows:
             tx.execute(insert(occurrences), rows)
         if run_rows:
@@ -77,7 +78,8 @@ class Stages:
             await self._runtime.database.write(self._after_refresh, event)
 
     def start_runs(self, tx: Connection, group: StoredGroup, items: Sequence[Item]) -> None:
-        tx.execute(insert(runs), list(self._ask_for_runs(tx, group, items)))
+        with self._runtime.outbox.together(tx):
+            tx.execute(insert(runs), list(self._ask_for_runs(tx, group, items)))
         self._move(tx, group, **_running(len(items)))
 
     def fail(self, tx: Connection, group: StoredGroup, failure: Failure) -> None:
