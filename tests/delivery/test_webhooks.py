@@ -165,26 +165,35 @@ async def test_the_environments_proxy_is_not_used(tmp_path, receiver, monkeypatc
             assert reasons(await office.deliver(await office.webhook(hook))) == [""]
 
 
+WITHHELD = "The definition or the data has a problem (WHY). For the details, which may quote data:"
+
+
 @pytest.mark.parametrize(
     ("fields", "kind", "subject", "told"),
     [
         (
+            {"kind": NotificationDue.KIND_RUN_FAILED, "run_count": 1200, "failed_count": 2},
+            "run.failed",
+            "Sales: 2 of 1,200 runs failed",
+            f"{WITHHELD} pressrun schedules history monthly-sales",
+        ),
+        (
             {"kind": NotificationDue.KIND_RUN_FAILED, "run_ids": ["r1"]},
             "run.failed",
             "Sales failed",
-            "The reason is WHY. For the details: pressrun runs get r1",
+            f"{WITHHELD} pressrun runs get r1",
         ),
         (
             {"kind": NotificationDue.KIND_RUN_FAILED},
             "run.failed",
             "Sales failed",
-            "The reason is WHY. For the details: pressrun schedules history monthly-sales",
+            f"{WITHHELD} pressrun schedules history monthly-sales",
         ),
         (
             {"kind": NotificationDue.KIND_REFRESH_FAILED, "view": "orders", "schedule": ""},
             "refresh.failed",
             "The refresh of orders failed",
-            "The reason is WHY. For the details: pressrun views get orders",
+            f"{WITHHELD} pressrun views get orders",
         ),
         (
             {"kind": NotificationDue.KIND_OCCURRENCE_SKIPPED},

@@ -66,6 +66,8 @@ async def test_bad_row_fails_alone_and_is_named(office):
     assert ended.failure.message.startswith("2 of 3 runs failed. The first is row 2")
     assert "n/a" in ended.failure.message
     assert await run_ids_told(office, saved) == {ann: [ended.runs[0].id], operator: []}
+    subjects = {m["data"]["subject"] for m in await office.messages(saved)}
+    assert subjects == {"Orders is ready", "Orders: 2 of 3 runs failed"}
 
 
 async def test_rows_values_are_kept_from_a_reader_without_the_bots_access(office):

@@ -66,6 +66,21 @@ async def test_failure_is_announced_and_a_retry_that_succeeds_mends_the_occurren
     assert not (await office.get(saved)).HasField("error")
 
 
+async def test_on_failure_recipients_are_told_the_cause_in_words(office):
+    told = {"on_failure": [await office.recipient()]}
+    bad_sql = await office.save(report=await office.shop.report(sql="select * from gone"), **told)
+    archived = await office.save(**told)
+    await office.account.archive(archived.report)
+
+    for schedule, words in (
+        (bad_sql, "The database rejected a query, as it does when a table or a column is gone"),
+        (archived, f"Report {archived.report} is archived. Restore it to run it."),
+    ):
+        await office.run_now(schedule)
+        (message,) = await office.messages(schedule)
+        assert words in message["data"]["text"]
+
+
 async def test_bot_that_lost_its_data_or_its_right_to_run_is_announced(office):
     url = f"sqlite:///{office.shop.path.name}"
     saved = await office.save(on_failure=[await office.recipient()])

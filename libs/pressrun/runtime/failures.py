@@ -11,6 +11,21 @@ from pressrun.runtime.errors import (
 
 # gRPC carries a status in a header, where about 8 KiB is the most that peers accept.
 _MAX_MESSAGE_BYTES = 1500
+# Reasons whose messages are about resources and settings, and hold nothing that was read.
+_NEVER_QUOTE_DATA = frozenset(
+    {
+        "DRIVER_MISSING",
+        "FOLDER_UNREADABLE",
+        "FOR_EACH_FILLS_NOTHING",
+        "PRINCIPAL_DISABLED",
+        "REPORT_ARCHIVED",
+        "SOURCE_FILE_MISSING",
+        "VIEW_ARCHIVED",
+        "VIEW_IS_LIVE",
+        "WORKER_LOST",
+        "WRONG_SECRET_KEY",
+    }
+)
 
 
 def to_failure(error: PressrunError) -> Failure:
@@ -27,7 +42,8 @@ def from_failure(failure: Failure) -> PressrunError:
 
 def may_quote_data(failure: Failure) -> bool:
     """Errors from queries, files and scripts have these codes, and often quote a value."""
-    return failure.code in (InvalidArgument.code, FailedPrecondition.code)
+    codes = (InvalidArgument.code, FailedPrecondition.code)
+    return failure.code in codes and failure.reason not in _NEVER_QUOTE_DATA
 
 
 def withhold_data(failure: Failure, principal: str) -> None:

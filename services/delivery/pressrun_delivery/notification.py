@@ -6,9 +6,9 @@ from datetime import date, datetime, timedelta
 from pressrun.api.events.v1.events_pb2 import NotificationDue
 from pressrun.runtime.clock import from_timestamp
 from pressrun.runtime.errors import FailedPrecondition
-from pressrun.runtime.failures import may_quote_data
 from pressrun.runtime.links import run_link
 from pressrun.runtime.settings import variable
+from pressrun_delivery.causes import cause
 from pressrun_delivery.settings import DeliverySettings
 
 TYPES = {
@@ -43,7 +43,7 @@ def compose(
             f"The notification carries a link, and {variable('public_url')} is not set on the "
             "delivery service. Set it, and resend the delivery.",
         )
-    failure_message = _failure_message(notice, settings.notify_error_text)
+    failure_message = cause(notice, settings.notify_error_text)
     headline = _headline(notice)
     paragraphs = (f"{headline}.", failure_message, _origin(notice))
     return Notification(
@@ -68,6 +68,8 @@ def _headline(notice: NotificationDue) -> str:
             return f"{what} was skipped"
         case NotificationDue.KIND_REFRESH_FAILED:
             return f"The refresh of {notice.view} failed"
+        case _ if notice.run_count > 1:
+            return f"{what}: {notice.failed_count:,} of {notice.run_count:,} runs failed"
         case _:
             return f"{what} failed"
 
@@ -81,17 +83,3 @@ def _origin(notice: NotificationDue) -> str:
     if not notice.schedule:
         return ""
     return f"Schedule {notice.schedule}, due {from_timestamp(notice.due_time):%Y-%m-%d %H:%M} UTC."
-
-
-def _failure_message(notice: NotificationDue, in_full: bool) -> str:
-    failure = notice.failure
-    is_skip = notice.kind == NotificationDue.KIND_OCCURRENCE_SKIPPED
-    if in_full or is_skip or not may_quote_data(failure):
-        return failure.message
-    if notice.run_ids:
-        command = f"runs get {notice.run_ids[0]}"
-    elif notice.schedule:
-        command = f"schedules history {notice.schedule}"
-    else:
-        command = f"views get {notice.view}"
-    return f"The reason is {failure.reason}. For the details: pressrun {command}"

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Row
 
 from pressrun.api.common.v1.common_pb2 import Failure
 from pressrun.api.events.v1.events_pb2 import DatasetSummary, NotificationDue
+from pressrun.api.scheduler.v1.occurrence_pb2 import OccurrenceRun
 from pressrun.api.scheduler.v1.plan_pb2 import Plan
 from pressrun.api.scheduler.v1.schedule_pb2 import Schedule
 from pressrun.runtime.clock import to_timestamp
@@ -66,8 +67,9 @@ class Notices:
         occurrence: Row[Any],
         key: str,
         failure: Failure,
-        run_ids: Sequence[str] = (),
+        runs: Sequence[Row[Any]] = (),
     ) -> None:
+        """One message about runs that have ended, not all of them well, or about having none."""
         plan, due_time = occurrence.plan, occurrence.due_time
         if plan.silent or not plan.schedule.on_failure:
             return
@@ -77,7 +79,9 @@ class Notices:
         else:
             notice.kind = NotificationDue.KIND_REFRESH_FAILED
             notice.view = ", ".join(plan.schedule.refresh)
-        notice.run_ids.extend(run_ids)
+        notice.run_ids.extend(run.id for run in runs if run.state == OccurrenceRun.STATE_FAILED)
+        notice.run_count = len(runs)
+        notice.failed_count = sum(run.state != OccurrenceRun.STATE_SUCCEEDED for run in runs)
         notice.failure.CopyFrom(failure)
         _add_period(notice, plan, due_time)
         self._outbox.add(tx, notice)

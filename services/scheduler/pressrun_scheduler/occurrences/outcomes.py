@@ -84,8 +84,7 @@ class Outcomes:
         news = [run] if is_retry else every
         self._notices.results(tx, occurrence, occurrence.plan.schedule.recipients, _successes(news))
         if failure := _failure_of(news):
-            made = [each.id for each in news if each.state == _FAILED]
-            self._notices.failure(tx, occurrence, f"{run.id}/failed/{run.attempt}", failure, made)
+            self._notices.failure(tx, occurrence, f"{run.id}/failed/{run.attempt}", failure, news)
         self._runtime.database.signal(tx, occurrence.id)
         failure = _failure_of(every)
         return {

@@ -414,6 +414,8 @@ class NotificationDue(_message.Message):
     WATCHED_FIELD_NUMBER: _builtins.int
     PERIOD_FROM_FIELD_NUMBER: _builtins.int
     PERIOD_UNTIL_FIELD_NUMBER: _builtins.int
+    RUN_COUNT_FIELD_NUMBER: _builtins.int
+    FAILED_COUNT_FIELD_NUMBER: _builtins.int
     account_id: _builtins.str
     key: _builtins.str
     kind: Global___NotificationDue.Kind.ValueType
@@ -428,6 +430,9 @@ class NotificationDue(_message.Message):
     period_from: _builtins.str
     """The period's first day and the day after its last, as yyyy-MM-dd, if the schedule has one."""
     period_until: _builtins.str
+    run_count: _builtins.int
+    """With KIND_RUN_FAILED: how many runs this is about, and how many of them failed or were refused."""
+    failed_count: _builtins.int
     @_builtins.property
     def recipients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Recipients' names."""
@@ -467,10 +472,12 @@ class NotificationDue(_message.Message):
         watched: Global___DatasetSummary | None = ...,
         period_from: _builtins.str = ...,
         period_until: _builtins.str = ...,
+        run_count: _builtins.int = ...,
+        failed_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["due_time", b"due_time", "failure", b"failure", "watched", b"watched"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "condition", b"condition", "due_time", b"due_time", "failure", b"failure", "key", b"key", "kind", b"kind", "period_from", b"period_from", "period_until", b"period_until", "recipients", b"recipients", "report", b"report", "report_title", b"report_title", "run_ids", b"run_ids", "schedule", b"schedule", "sender_principal_ids", b"sender_principal_ids", "subject", b"subject", "text", b"text", "view", b"view", "watched", b"watched"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "condition", b"condition", "due_time", b"due_time", "failed_count", b"failed_count", "failure", b"failure", "key", b"key", "kind", b"kind", "period_from", b"period_from", "period_until", b"period_until", "recipients", b"recipients", "report", b"report", "report_title", b"report_title", "run_count", b"run_count", "run_ids", b"run_ids", "schedule", b"schedule", "sender_principal_ids", b"sender_principal_ids", "subject", b"subject", "text", b"text", "view", b"view", "watched", b"watched"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
