@@ -85,10 +85,11 @@ def random_cron(chance, near):
     weekday = random_field(chance, 0, 6, [0, 6], 0.7)
 
     def matches(wall):
+        if wall.minute not in minute.values or wall.hour not in hour.values:
+            return False
         days = [wall.day in day.values, wall.isoweekday() % 7 in weekday.values]
         on_day = all(days) if "*" in (day.text, weekday.text) else any(days)
-        in_time = wall.minute in minute.values and wall.hour in hour.values
-        return in_time and on_day and wall.month in month.values
+        return on_day and wall.month in month.values
 
     return " ".join(field.text for field in (minute, hour, day, month, weekday)), matches
 

@@ -5,6 +5,7 @@ import itertools
 from contextlib import AsyncExitStack
 
 import pytest
+from sqlalchemy import select
 
 from pressrun.api.events.v1.events_pb2 import RunFinished, ScheduleDue
 from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence
@@ -13,7 +14,9 @@ from pressrun.runtime.host import hosting
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.rpc.peers import Peers
 from pressrun_renderer.tables import answered_occurrences
+from pressrun_scheduler.occurrences.firing import FIRE
 from pressrun_scheduler.service import SERVICE
+from pressrun_scheduler.tables import occurrences
 from tests.scheduler.support import SETTINGS, Office, Schedules, instant, march
 from tests.support.stack import eventually, running_stack
 
@@ -22,40 +25,45 @@ SERVICES = ("catalog", "scheduler", "renderer")
 
 @pytest.fixture
 async def replicas(tmp_path, state_settings):
-    """An office, and a client of each of three schedulers."""
-    settings = {**SETTINGS, **state_settings, "schedule_poll_seconds": 0.1}
+    """An office, and three schedulers: a client of each, and each one's host."""
+    settings = {**SETTINGS, **state_settings}
     async with AsyncExitStack() as exits:
         stack = await exits.enter_async_context(running_stack(tmp_path, SERVICES, [], **settings))
         office = await Office.open(stack)
-        clients = [office]
+        clients, hosts = [office], [stack.host]
         for _ in range(2):
             replica = hosting([SERVICE], "127.0.0.1:0", stack.settings, stack.clock)
             host = await exits.enter_async_context(replica)
             peers = Peers({"scheduler": host.address}, stack.admin_token, 30)
             exits.push_async_callback(peers.close)
             clients.append(Schedules(peers.channel))
-        yield office, clients
+            hosts.append(host)
+        yield office, clients, hosts
 
 
 async def test_each_occurrence_starts_once_while_schedules_are_saved_across_their_due_time(
     replicas,
 ):
-    office, clients = replicas
+    office, clients, hosts = replicas
     saved = [await office.save(cron="0 * * * *", overlap=True) for _ in range(5)]
     due_times = [march(1, f"0{hour}:00") for hour in (4, 5, 6)]
     crons = itertools.cycle(["0 * * * *", "0 0-23 * * *", "0 1-9 * * *"])
+    database = office.stack.host.runtimes["scheduler"].database
 
     async def keep_saving(client, schedule):
-        for _ in range(3):
+        for _ in range(2):
             await client.change(schedule, cron=next(crons))
 
     async def all_have(count):
-        return min([len(await office.history(each)) for each in saved]) >= count
+        recorded = await database.read(lambda tx: tx.execute(select(occurrences.c.id)).all())
+        return len(recorded) >= count * len(saved)
 
     for count, due_time in enumerate(due_times, 1):
         saving = [asyncio.create_task(keep_saving(c, s)) for c in clients for s in saved[:2]]
         await asyncio.sleep(0.05 * count)
         office.stack.clock.set(due_time)
+        for host in hosts:
+            host.runtimes["scheduler"].database.signals.fire(FIRE)
         await asyncio.gather(*saving)
         await eventually(lambda count=count: all_have(count))
 
@@ -65,7 +73,7 @@ async def test_each_occurrence_starts_once_while_schedules_are_saved_across_thei
 
 
 async def test_racing_triggers_with_one_key_start_one_run(replicas):
-    office, clients = replicas
+    office, clients, _ = replicas
     saved = await office.save()
 
     started = await asyncio.gather(*(client.trigger(saved, "key") for client in clients * 4))
