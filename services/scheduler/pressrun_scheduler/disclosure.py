@@ -30,7 +30,8 @@ class Disclosure:
         self, reader: Caller, schedule: str, occurrences: Iterable[Occurrence]
     ) -> None:
         failed = [each for each in occurrences if each.state != Occurrence.STATE_SKIPPED]
-        failures = [part.failure for each in failed for part in (each, *each.runs)]
+        failures = [each.failure for each in failed]
+        failures += [run.failure for each in failed for run in each.runs]
         if any(map(may_quote_data, failures)):
             row = await self._database.read(store.get, reader.account_id, schedule)
             await self._limit(reader, read_plan(row.plan).schedule.run_as, failures)
