@@ -120,6 +120,20 @@ async def test_a_live_view_is_read_at_each_run(lite):
     assert lite.db.run("select id from t") == [(2,)]
 
 
+async def test_steps_read_a_live_view_with_a_query_side_by_side(lite):
+    lite.shop.numbered(5)
+    stored = await lite.shop.view("select * from t")
+    query = f"""
+        <source name="t" view="{stored}"/>
+        <query name="q"><from dataset="t"/><measure name="total">SUM(id)</measure></query>
+    """
+    view = await lite.shop.view("", connection="", query=query, interval="live")
+
+    await lite.run(*({"name": name, "view": view, "table": name} for name in "ab"))
+
+    assert lite.db.run("select a.total + 0, b.total + 0 from a, b") == [(15, 15)]
+
+
 async def test_an_interval_starts_runs(stack, lite):
     assert (await lite.save(NOTHING, interval="1m")).interval == "15m"
 
@@ -168,3 +182,23 @@ async def test_a_schedule_runs_a_load_after_the_view_that_it_copies(lite, trigge
 
     lite.db.run("alter table t drop column amount")
     assert (await trigger(lite.name)).failure.message.startswith(f"Load {lite.name}: Step a: ")
+
+
+async def test_a_schedule_is_not_told_the_data_that_a_loads_error_quotes(lite, trigger):
+    twice = lite.copy("select 'secret' as id union all select 'secret'", key=["id"])
+    await lite.save(twice, runners=["analyst"])
+
+    ended = await trigger(lite.name)
+
+    assert ended.failure.reason == "DUPLICATE_KEY"
+    assert "secret" not in str(ended)
+    assert f"pressrun loads history {lite.name}" in ended.failure.message
+    assert "secret" in (await lite.history())[0].failure.message
+
+
+async def test_a_schedule_is_told_that_a_loads_target_cannot_be_used(lite, trigger):
+    owner = await lite.shop.account.principal(roles=["analyst"])
+    await lite.save(NOTHING, by=owner, runners=["analyst"])
+    await lite.shop.account.disable(owner.name)
+
+    assert "cannot use its target now" in (await trigger(lite.name)).failure.message
