@@ -3,7 +3,7 @@
 import csv
 import json
 from collections import Counter
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 
 import openpyxl
@@ -12,6 +12,8 @@ import psycopg
 import pyarrow.parquet
 import pytest
 
+from pressrun_cli.demo.soon import schedule_soon
+from pressrun_cli.resources.applying import Applier
 from tests.support.deployment import cluster, embedded
 from tests.support.receivers import HttpReceiver
 
@@ -45,7 +47,6 @@ SCHEDULE = """
 kind: Schedule
 name: daily
 report: sales
-at: ${DUE}
 time_zone: UTC
 period: previous_day
 run_as: nightly
@@ -115,7 +116,8 @@ async def test_due_schedule_ends_in_three_files_and_a_signed_notification(
         pressrun.command(
             "apply", ".", SHOP_URL=postgres_url, HOOK_URL=hook.url, HOOK_SECRET=hook.secret
         )
-        due = schedule_soon(pressrun)
+        (folder / "schedule.yaml").write_text(SCHEDULE)
+        due = schedule_soon(Applier(pressrun.client().channel, print), folder / "schedule.yaml")
         (notification,) = await hook.received(seconds=90)
 
     (run,) = pressrun.client().list_runs(schedule="daily")
@@ -144,11 +146,3 @@ async def test_due_schedule_ends_in_three_files_and_a_signed_notification(
 
 def with_tax(net):
     return (net * Decimal("1.19")).quantize(Decimal("0.01"), "ROUND_HALF_UP")
-
-
-def schedule_soon(pressrun):
-    (pressrun.folder / "schedule.yaml").write_text(SCHEDULE)
-    # Long enough for the command to start on a busy machine.
-    due = datetime.now(UTC) + timedelta(seconds=8)
-    pressrun.command("apply", "schedule.yaml", DUE=f"{due:%Y-%m-%dT%H:%M:%S}")
-    return due

@@ -11,12 +11,3 @@ roles: [analyst]
 kind: Recipient
 name: board
 webhook: {url: "${DEMO_WEBHOOK_URL}", secret: "${DEMO_WEBHOOK_SECRET}"}
----
-kind: Schedule
-name: monthly-review
-report: monthly-review
-at: ${DEMO_TIME}
-time_zone: UTC
-period: previous_month
-run_as: monthly
-recipients: [board]

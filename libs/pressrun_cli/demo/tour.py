@@ -4,7 +4,6 @@ import asyncio
 import os
 import queue
 import tempfile
-from datetime import timedelta
 from pathlib import Path
 
 from pressrun.client import Client
@@ -13,6 +12,7 @@ from pressrun.runtime.errors import DeadlineExceeded, FailedPrecondition
 from pressrun.runtime.logs import configure_logs
 from pressrun.runtime.settings import Settings, variable
 from pressrun_cli.demo.receiver import Receiver, webhook_receiver
+from pressrun_cli.demo.soon import schedule_soon
 from pressrun_cli.hosting.embedded import installation
 from pressrun_cli.output import counted
 from pressrun_cli.resources.applying import Applier
@@ -20,8 +20,8 @@ from pressrun_cli.resources.files import read_project
 from pressrun_cli.samples.database import create_sample_database
 
 _RESOURCES = Path(__file__).with_name("resources.yaml")
+_SCHEDULE = Path(__file__).with_name("schedule.yaml")
 _REPORT = Path(__file__).parent.parent / "samples" / "monthly-review"
-_LEAD = timedelta(seconds=3)
 _WAIT_SECONDS = 120
 
 
@@ -63,12 +63,10 @@ async def _tour(out: Path) -> None:
 def _schedule(client: Client, receiver: Receiver) -> None:
     applier = Applier(client.channel, lambda line: _say(f"  {line}"))
     _say("Publishing the report, and scheduling it")
-    applier.apply(read_project([_REPORT]))
-    due = utc_now() + _LEAD
     os.environ["DEMO_WEBHOOK_URL"] = receiver.url
     os.environ["DEMO_WEBHOOK_SECRET"] = receiver.secret
-    os.environ["DEMO_TIME"] = f"{due:%Y-%m-%dT%H:%M:%S}"
-    applier.apply(read_project([_RESOURCES]))
+    applier.apply(read_project([_RESOURCES, _REPORT]))
+    due = schedule_soon(applier, _SCHEDULE)
     _say(f"Waiting for the schedule to fall due at {due:%H:%M:%S} UTC")
 
 
