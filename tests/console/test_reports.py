@@ -109,6 +109,43 @@ async def test_each_kind_of_parameter_arrives_and_a_bad_one_loses_nothing(shop, 
     }
 
 
+async def test_an_empty_list_or_text_is_sent_and_sent_again(shop, admin, name):
+    more = """<parameter name="towns" type="STRING" list="true"/>
+      <parameter name="note" type="STRING" default="usual"/>"""
+    await shop.report(sales_report(name, more=more))
+    typed = {"p.least": "1", "p.towns": "York", "empty.towns": "1", "empty.note": "1"}
+    refused = await start(admin, f"/reports/{name}", typed)
+    assert (refused.status, "is ticked as empty" in refused.text) == (400, True)
+
+    page = await admin.settled((await admin.press(refused, "Run report", {"p.towns": ""})).path)
+    await start(admin, page.link("New run with these values"), {})
+    assert [
+        {key: list(value.values) for key, value in run.parameters.items()}
+        for run in await runs_of(shop, name)
+    ] == [{"least": ["1"], "towns": [], "note": [""]}] * 2
+
+
+async def test_a_run_that_left_rows_out_says_so(shop, admin, name):
+    query = """<query name="few" maxResultRows="2" keepFirst="true">
+      <from dataset="orders"/><sort field="id"/></query><csv name="few" dataset="few"/>"""
+    await shop.report(sales_report(name, outputs=query))
+    page = await admin.settled((await start(admin, f"/reports/{name}", {"p.least": "1"})).path)
+    ((warning,),) = [run.warnings for run in await runs_of(shop, name)]
+    assert page.texts("//*[@role='alert']") == [f"Warning. {warning}"]
+    assert warning in (await admin.open(f"/runs?report={name}")).text
+
+
+async def test_a_failure_that_may_quote_data_is_withheld_on_every_page(shop, admin, visit, name):
+    script = '<transform dataset="orders">error(input.town)</transform>'
+    await shop.report(sales_report(name, outputs=script))
+    page = await admin.settled((await start(admin, f"/reports/{name}", {"p.least": "1"})).path)
+    viewer = await visit((await shop.principal(roles=["viewer"])).token)
+    for address in (page.path, f"/runs?report={name}", f"/?q={name}"):
+        assert "Leeds" in (await admin.open(address)).text
+        shown = await viewer.open(address)
+        assert ("may quote data" in shown.text, "Leeds" in shown.reply.text) == (True, False)
+
+
 async def test_each_version_and_the_draft_have_their_own_form(shop, admin, name):
     await shop.report(sales_report(name, "select 'first' as which"))
     report = await shop.report(sales_report(name, "select 'second' as which"))

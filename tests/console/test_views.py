@@ -14,7 +14,7 @@ IDS = "//tbody/tr/td[1]"
 
 
 async def new_view(shop, sql="select * from orders", name=None, refreshed=False, **more):
-    view = View(name=name or fresh_name("orders"), connection="shop", sql=sql, **more)
+    view = View(name=name or fresh_name("orders"), sql=sql, **{"connection": "shop", **more})
     await ViewServiceStub(shop.channel).CreateView(CreateViewRequest(view=view))
     if refreshed:
         await AsyncView(shop.channel, view.name).refresh()
@@ -100,3 +100,23 @@ async def test_a_live_view_is_downloaded_and_not_refreshed(shop, admin):
     page = await admin.open(await new_view(shop, "select 7 as n", interval="live"))
     assert page.texts("//main//button") == []
     assert (await admin.get(page.link("Download CSV"))).text == "n\r\n7\r\n"
+
+
+async def test_a_live_view_shows_its_first_rows_or_why_it_cannot(shop, admin):
+    sql = "select * from orders order by id desc"
+    page = await admin.open(await new_view(shop, sql, interval="live"))
+    assert page.texts(IDS) == ["12", "11", "10", "9", "8"]
+    assert page.texts("//tbody/tr/td[2]")[:3] == ["NULL", "", HOSTILE]
+    assert ("Rows 1–5 of 12" in page.text, page.texts("//th/a")) == (True, [])
+    none = await admin.open(await new_view(shop, f"{sql} limit 0", interval="live"))
+    assert "The query returned none" in none.text
+    broken = await admin.open(await new_view(shop, "select * from absent", interval="live"))
+    assert "absent" in broken.texts("//*[@role='alert']")[0]
+
+
+async def test_a_query_view_shows_its_rows_and_its_query(shop, admin):
+    query = """<source name="o" connection="shop">select id from orders</source>
+      <query name="q">select max(id) as most from o</query>"""
+    page = await admin.open(await new_view(shop, "", connection="", query=query, refreshed=True))
+    assert (page.texts(IDS), "From a query" in page.text) == (["12"], True)
+    assert (await admin.open(page.link("Definition"))).html.xpath("//pre/text()") == [query]

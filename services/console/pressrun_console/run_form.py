@@ -23,6 +23,7 @@ from pressrun_console.api import Api
 
 DRAFT = "draft"
 _FIELD = "p."
+_EMPTY = "empty."
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class RunForm:
     parameters: Sequence[Parameter]
 
     def request(self, sent: Mapping[str, str]) -> StartRunRequest:
-        """A field left empty is a parameter not given, so that its default applies."""
+        """A field left empty is a parameter not given, unless its box says that it is empty."""
         request = StartRunRequest(report=self.report)
         if self.version == DRAFT or "preview" in sent:
             request.draft = True
@@ -42,7 +43,16 @@ class RunForm:
         for parameter in self.parameters:
             text = sent.get(_FIELD + parameter.name, "")
             values = re.split("\r?\n", text) if parameter.list else [text]
-            if given := [value for value in values if value.strip()]:
+            given = [value for value in values if value.strip()]
+            if _EMPTY + parameter.name in sent:
+                if given:
+                    raise InvalidArgument(
+                        "EMPTY_AND_GIVEN",
+                        f"{parameter.label or parameter.name} has a value, and is ticked as empty. "
+                        "Clear the field or the tick.",
+                    )
+                request.parameters[parameter.name].values.extend([] if parameter.list else [""])
+            elif given:
                 request.parameters[parameter.name].values.extend(given)
         # The same form sent twice is one run. Sent again with other values, it is another.
         asked = sent.get("request_key", "").encode() + request.SerializeToString(deterministic=True)
@@ -52,7 +62,8 @@ class RunForm:
 
 def filled_with(parameters: Mapping[str, ParameterValue]) -> dict[str, str]:
     """The query that fills a form with these values."""
-    return {_FIELD + name: "\n".join(value.values) for name, value in sorted(parameters.items())}
+    texts = {name: "\n".join(value.values) for name, value in sorted(parameters.items())}
+    return {(_FIELD if text else _EMPTY) + name: text or "1" for name, text in texts.items()}
 
 
 async def run_form(api: Api, report: Report, version: str) -> RunForm:

@@ -8,6 +8,7 @@ from pressrun.api.refresher.v1 import refresh_pb2 as pb
 from pressrun.api.refresher.v1.rows_pb2 import ColumnValue, ListColumnValuesRequest, ListRowsRequest
 from pressrun.api.refresher.v1.view_pb2 import GetViewRequest, View
 from pressrun.runtime.errors import PressrunError
+from pressrun_console.live_rows import first_rows
 from pressrun_console.routes import get, post
 from pressrun_console.row_query import OPERATORS, RowQuery
 from pressrun_console.visit import Visit, or_error
@@ -23,8 +24,10 @@ _OUTCOMES = {
 async def rows(visit: Visit) -> Response:
     view, asked = await _view(visit), RowQuery.read(visit.query)
     listed, choices = None, []
+    if view.state == View.STATE_LIVE:
+        listed = await or_error(first_rows(visit.api, view, visit.page_size))
     # Asking for rows that are not there would start a refresh.
-    if view.HasField("last_refresh_time"):
+    elif view.HasField("last_refresh_time"):
         request = ListRowsRequest(
             view=view.name,
             filters=asked.filters,
