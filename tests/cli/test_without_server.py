@@ -30,6 +30,12 @@ def test_every_command_has_help_and_is_in_the_manual():
     assert [path for path in found if not re.search(rf"`{' '.join(path)}[ `]", PAGE)] == []
 
 
+def test_no_line_in_a_list_of_commands_is_cut_off(offline, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    for group in {path[:-1] for path in commands()}:
+        assert not re.findall(r"^  .*\.\.\.$", offline(*group, "--help").out, re.MULTILINE)
+
+
 def test_help_imports_nothing_heavy():
     script = """
 import contextlib, json, sys

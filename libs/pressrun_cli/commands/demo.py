@@ -11,9 +11,10 @@ def demo(
         "pressrun-demo"
     ),
 ) -> None:
-    """Run the whole product once on sample data, and save a CSV, an XLSX and a PDF.
+    """Run the whole product once, on sample data.
 
-    It uses a temporary home and a free port, and leaves your own installation alone.
+    It saves a CSV, an XLSX and a PDF. It uses a temporary home and a free port, and leaves your
+    own installation alone.
     """
     from pressrun_cli.demo.tour import run_demo
 

@@ -56,7 +56,7 @@ def history(name: Name, limit: Limit = DEFAULT_LIMIT, as_json: AsJson = False) -
 
 @app.command()
 def watch(name: Name, as_json: AsJson = False) -> None:
-    """Wait for a load's run, or show how each step of its last one ended."""
+    """Wait for a load's run, or show how its last one ended."""
     latest = LOADS.get(name).last_run
     if not latest.id:
         raise FailedPrecondition("NO_LOAD_RUN", f"Load {name} has never run.")

@@ -111,7 +111,7 @@ def check(
 
 @app.command()
 def explain(report: NameOrFolder, parameter: Parameters = None, as_json: AsJson = False) -> None:
-    """Show what a run would ask of each source, and why it would not ask for more."""
+    """Show what a run would ask of each source, and why no more."""
     from pressrun_cli.resources.files import read_report
 
     given = {name: {"values": values} for name, values in parameters_from(parameter).items()}

@@ -62,7 +62,7 @@ def run_rows(
     skip: Skip = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Show a page of a dataset that a run captured, filtered and sorted."""
+    """Show a page of a run's dataset, filtered and sorted."""
     asked = {"run_id": run_id, "filters": _filters(filters, ignore_case), "sorts": _sorts(sorts)}
     page = ROWS.call("ListRows", **asked, dataset=dataset, page_size=limit, skip=skip)
     if not dataset and len(page.datasets) > 1:

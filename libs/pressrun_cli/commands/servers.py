@@ -38,10 +38,10 @@ def up(
         ),
     ] = None,
 ) -> None:
-    """Run all services, their workers and the console, until Ctrl-C or SIGTERM.
+    """Run all services, their workers and the console.
 
-    Everything is kept under PRESSRUN_HOME. The first start creates an account and an
-    administrator, whose token the other commands then find there.
+    Ctrl-C or SIGTERM stops it. Everything is kept under PRESSRUN_HOME. The first start creates
+    an account and an administrator, whose token the other commands then find there.
     """
     from pressrun_cli.hosting.embedded import installation
     from pressrun_cli.hosting.process import run_until_stopped
@@ -92,7 +92,7 @@ def bootstrap(
         typer.Option("--recover", help="Give an existing administrator a new token instead."),
     ] = False,
 ) -> None:
-    """Create a cluster's first account and administrator, and print the token."""
+    """Create a cluster's first account. Prints its administrator's token."""
     import asyncio
 
     from pressrun_cli.hosting.cluster import administrator_token

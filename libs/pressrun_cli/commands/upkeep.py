@@ -34,7 +34,7 @@ def doctor(
         typer.Option("--dependencies-only", help="Don't expect the services to be running."),
     ] = False,
 ) -> None:
-    """Check the settings, everything that they name, and the services. Say what to fix.
+    """Check the settings, all that they name, and the services. Say what to fix.
 
     Run it with the environment of the process in question. The exit status is 1 if a check fails.
     """

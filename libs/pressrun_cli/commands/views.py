@@ -100,7 +100,7 @@ def history(name: Name, limit: Limit = DEFAULT_LIMIT, as_json: AsJson = False) -
 
 @app.command()
 def watch(name: Name, as_json: AsJson = False) -> None:
-    """Wait for a view's refresh, or show how its last one ended."""
+    """Wait for a view's refresh, or show how the last ended."""
     latest = next(REFRESHES.items("ListRefreshes", view=name, page_size=1), None)
     if latest is None:
         raise FailedPrecondition("NO_REFRESH", f"View {name} has never been refreshed.")
