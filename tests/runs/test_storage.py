@@ -2,7 +2,7 @@
 
 from pressrun.api.renderer.v1.folder_pb2 import DeleteFolderRequest, Folder, UpdateFolderRequest
 from pressrun.api.renderer.v1.folder_pb2_grpc import FolderServiceStub
-from pressrun.api.renderer.v1.run_pb2 import Output, Run
+from pressrun.api.renderer.v1.run_pb2 import GetBatchRequest, Output, Run
 from tests.runs.support import ORDERS_CSV, Runs, Shop, output_blobs, refusal
 from tests.support.catalog import fresh_name
 from tests.support.stack import eventually
@@ -150,3 +150,23 @@ async def test_outputs_go_with_their_retention_or_their_run(own_stack):
     assert (await refusal(shop.runs.get(deleted))).code == "NOT_FOUND"
     assert (await refusal(shop.runs.download(expiring))).reason == "OUTPUTS_EXPIRED"
     assert await shop.runs.download(kept) == await shop.runs.download(kept, "copy") == ORDERS_CSV
+
+
+async def test_runs_without_outputs_and_their_batch_are_forgotten_in_the_end(own_stack):
+    shop = await Shop.open(own_stack)
+    kept = await shop.runs.succeed(await shop.report())
+    expired = await shop.runs.succeed(await shop.report(attributes='outputRetentionDays="40"'))
+    batch = await shop.runs.start_batch(await shop.report(then=FAILS_TO_RENDER), [{}])
+    failed = await shop.runs.ended(batch.runs[0])
+
+    async def left_after(days):
+        own_stack.clock.advance(days=days)
+        await own_stack.step("renderer", "expire")
+        return {run.id for run in await shop.runs.list()} & {kept.id, expired.id, failed.id}
+
+    assert await left_after(429) == {kept.id, expired.id, failed.id}
+    assert await left_after(2) == {kept.id, expired.id}
+    assert await left_after(10) == {kept.id}
+    gone = await refusal(shop.runs.stub.GetBatch(GetBatchRequest(id=batch.id)))
+    assert gone.reason == "BATCH_NOT_FOUND"
+    assert await shop.runs.download(kept) == ORDERS_CSV

@@ -19,3 +19,5 @@ class RendererSettings(Settings, PackageLimits, ParameterLimits):
     """The size of an output with `DATABASE` storage."""
     max_file_output_bytes: PositiveInt = 32 * 2**20
     """The size of an output with `FILE` storage."""
+    run_history_days: PositiveInt = 400
+    """How long a run without outputs, and its request key, is kept once its data has expired."""
