@@ -22,6 +22,8 @@ configMapGenerator:
   - name: settings
     literals:
       - PRESSRUN_PUBLIC_URL=https://reports.example.com
+      # Where the Ingress's pods are. Narrow this to your cluster's pod network.
+      - PRESSRUN_CONSOLE_PROXIES=10.0.0.0/8
       - PRESSRUN_CATALOG_ADDRESS=catalog:7710
       - PRESSRUN_SCHEDULER_ADDRESS=scheduler:7710
       - PRESSRUN_REFRESHER_ADDRESS=refresher:7710

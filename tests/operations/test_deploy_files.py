@@ -99,6 +99,12 @@ def test_the_variables_are_valid_settings(compose, manifests, set_environment):
         assert settings["data"][variable(f"{name}_address")] == f"{name}:{port['port']}"
 
 
+def test_the_console_is_told_of_its_proxies(manifests):
+    (source,) = pods(manifests)["console"]["containers"][0]["envFrom"]
+    settings = of_kind(manifests, "ConfigMap")[source["configMapRef"]["name"]]["data"]
+    assert "PRESSRUN_CONSOLE_PROXIES" in settings
+
+
 def test_manifests_fit_the_kubernetes_schemas(manifests):
     for manifest in manifests:
         if manifest["kind"] != "ScaledObject":
