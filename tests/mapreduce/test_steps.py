@@ -122,6 +122,24 @@ def test_a_hot_key_is_read_lazily_and_more_than_once(steps):
     assert result.to_pylist() == [{"count": 60_000, "first": 0, "sum": sum(range(60_000))}]
 
 
+def test_values_of_any_width_are_sorted_in_little_memory(steps):
+    steps.limits = {"shuffle_sort_bytes": 2**24}
+    result = steps.run(
+        {"id": list(range(6000))},
+        map='emit(input.id % 3, {id = input.id, text = ("x"):rep(input.id == 7 and 2e7 or 8000)})',
+        reduce="""
+            local expected = input.key
+            for _, value in ipairs(input.values) do
+              assert(value.id == expected)
+              expected = expected + 3
+            end
+            emit({count = #input.values})
+        """,
+        partition_count=1,
+    )
+    assert result.to_pylist() == [{"count": 2000}] * 3
+
+
 def test_without_reduce_the_values_are_the_rows_in_source_order(steps):
     steps.file_rows, steps.limits = 2, {"map_task_rows": 2}
     result = steps.run(
@@ -277,7 +295,6 @@ def test_a_script_error_fails_the_step_and_says_where(steps, stages, expected):
 @pytest.mark.parametrize(
     ("stages", "limits"),
     [
-        ({"map": 'emit(1, ("x"):rep(2e7))', "reduce": "x()"}, {"shuffle_sort_bytes": 2**24}),
         ({"map": "local t = {}; for i = 1, 1e9 do t[i] = i end"}, {"script_memory_bytes": 2**23}),
         ({"map": 'string.find(("a"):rep(40), ("a*"):rep(40) .. "b")'}, {"script_seconds": 0.5}),
         ({"summarize": 'return ("x"):rep(200)'}, {"max_summary_bytes": 100}),

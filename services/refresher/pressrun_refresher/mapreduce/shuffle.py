@@ -5,7 +5,6 @@ A pair is three texts of `lua/literals.lua`: what makes keys equal, the key, and
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import accumulate
 from zlib import crc32
 
@@ -14,15 +13,12 @@ import pyarrow.compute as pc
 
 from pressrun.api.common.v1.manifest_pb2 import Manifest, ParquetFile
 from pressrun.runtime.blobs.interface import Blobs
-from pressrun.runtime.errors import LimitExceeded
-from pressrun.runtime.settings import variable
 from pressrun.scripting.cells import unpack_strings
 from pressrun.scripting.sandbox import Message
 from pressrun.tables.manifest import new_manifest
 from pressrun.tables.parquet import StoredDataset, read_file
 from pressrun_refresher.mapreduce.site import Site
-from pressrun_refresher.queries.engine import Engine, Workspace
-from pressrun_refresher.queries.staging import stage
+from pressrun_refresher.mapreduce.sorting import joined, sorted_pairs
 
 PAIRS = pa.schema([(name, pa.binary()) for name in ("identity", "key", "value")])
 
@@ -32,7 +28,7 @@ _PORTION_BYTES = 2**20
 
 def write_partitions(emitted: Iterable[Message], count: int, site: Site) -> list[Manifest]:
     files: list[list[ParquetFile]] = [[] for _ in range(count)]
-    for pairs in _batches(emitted, site.settings.shuffle_batch_bytes):
+    for pairs in joined(map(_unpacked, emitted), site.settings.shuffle_batch_bytes):
         keys = pairs["identity"].dictionary_encode()
         hashes = pa.array(map(crc32, keys.dictionary.to_pylist()), pa.int64())
         homes = pc.subtract(hashes, pc.multiply(pc.divide(hashes, count), count)).take(keys.indices)
@@ -46,15 +42,8 @@ def write_partitions(emitted: Iterable[Message], count: int, site: Site) -> list
 def sort_partition(pairs: Manifest, site: Site) -> Manifest:
     """By key, and within a key as they came."""
     writer = site.writer()
-    limits = site.settings.model_copy(
-        update={"query_memory_bytes": site.settings.shuffle_sort_bytes}
-    )
-    workspace = Workspace(site.scratch, settings=limits, checkpoint=site.checkpoint)
-    with _naming_our_limit(), Engine(workspace) as engine:
-        staged = stage(engine, "pairs", StoredDataset(site.blobs, pairs))
-        numbered = f"select *, row_number() over () as arrival from ({staged.sql})"
-        for batch in engine.batches(f"select c0, c1, c2 from ({numbered}) order by c0, arrival"):
-            writer.write(pa.RecordBatch.from_arrays(batch.columns, schema=PAIRS))
+    for portion in sorted_pairs(StoredDataset(site.blobs, pairs).batches(), site):
+        writer.write(portion)
     return writer.finish()
 
 
@@ -113,32 +102,10 @@ class SortedPairs:
         yield open_key, pa.array([self._starts[-1]])
 
 
-@contextmanager
-def _naming_our_limit() -> Iterator[None]:
-    try:
-        yield
-    except LimitExceeded as error:
-        if error.reason != "QUERY_MEMORY_LIMIT":
-            raise
-        raise LimitExceeded(
-            "SHUFFLE_MEMORY_LIMIT",
-            "The emitted values are too large to be sorted by key. Emit only what `reduce` needs, "
-            f"or raise {variable('shuffle_sort_bytes')}.",
-        ) from None
-
-
 def _portion_rows(texts: pa.BinaryArray) -> int:
     return int(min(_PORTION_ROWS, len(texts) * _PORTION_BYTES // max(texts.nbytes, 1) + 1))
 
 
-def _batches(emitted: Iterable[Message], most_bytes: int) -> Iterator[pa.RecordBatch]:
-    pending, size = [], 0
-    for message in emitted:
-        columns = [unpack_strings(*message[part : part + 2]) for part in (1, 3, 5)]
-        pending.append(pa.RecordBatch.from_arrays(columns, schema=PAIRS))
-        size += pending[-1].nbytes
-        if size >= most_bytes:
-            yield pa.concat_batches(pending)
-            pending, size = [], 0
-    if pending:
-        yield pa.concat_batches(pending)
+def _unpacked(message: Message) -> pa.RecordBatch:
+    columns = [unpack_strings(*message[part : part + 2]) for part in (1, 3, 5)]
+    return pa.RecordBatch.from_arrays(columns, schema=PAIRS)
