@@ -22,12 +22,16 @@ def finish_run(started: "Run", out: Path, no_wait: bool, as_json: bool) -> None:
         confirm_done(started.message, started.id, as_json)
         return
     ended = follow_run(started)
-    for warning in ended.message.warnings:
-        note(f"warning: {warning}")
+    warn_of(ended)
     if as_json:
         print_json(ended.message)
     for path in ended.download(out):
         (note if as_json else say)(str(path))
+
+
+def warn_of(run: "Run") -> None:
+    for warning in run.warnings:
+        note(f"warning: {warning}")
 
 
 def follow_run(run: "Run") -> "Run":

@@ -27,6 +27,15 @@ def test_run_takes_a_name_a_version_or_a_folder(tenant):
     assert tenant.json("reports", "get", "r")["latest_version"] == 2
 
 
+def test_files_that_lack_rows_are_never_saved_without_a_warning(tenant):
+    body = """<query name="all_rows">select * from range(3) as t(n)</query>
+      <query name="q" maxResultRows="2" keepFirst="true"><from dataset="all_rows"/></query>"""
+    ran = tenant("run", tenant.report("r", body))
+    assert ran.err.startswith("warning: Query q is incomplete")
+    (run,) = tenant.json("runs", "list")
+    assert tenant("runs", "download", run["id"]).err == ran.err
+
+
 def test_a_bare_word_is_a_folder_only_if_the_server_has_no_such_report(tenant, monkeypatch):
     tenant.report("local")
     monkeypatch.chdir("project")

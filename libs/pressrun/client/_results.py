@@ -54,6 +54,7 @@ class RunFacts(Generic[AnOutput]):
         self.message = message
         self.id = message.id
         self.state = RunState(pb.Run.State.Name(message.state).removeprefix("STATE_"))
+        self.warnings = list(message.warnings)
         self.outputs = [self._output_type(stub, message.id, each) for each in message.outputs]
 
     def __repr__(self) -> str:

@@ -27,7 +27,7 @@ from pressrun_cli.commands.options import (
 from pressrun_cli.commands.rows import RunId, run_rows, run_values
 from pressrun_cli.commands.standard import group
 from pressrun_cli.display import Columns, field_text, show, show_list
-from pressrun_cli.following import elapsed, finish_run, follow_batch, follow_run
+from pressrun_cli.following import elapsed, finish_run, follow_batch, follow_run, warn_of
 from pressrun_cli.output import confirm_done, counted, note, print_json, say
 
 if TYPE_CHECKING:
@@ -158,6 +158,7 @@ def download(
         paths = [each.save(out / each.filename) for each in chosen]
     else:
         paths = found.download(out)
+    warn_of(found)
     say("\n".join(map(str, paths)))
 
 
@@ -179,6 +180,7 @@ def retry(
         finish_run(started, out or Path(), no_wait, as_json)
         return
     ended = follow_run(started)
+    warn_of(ended)
     confirm_done(ended.message, f"Run {ended.id}: {ended.state.lower()}", as_json)
     ended.raise_if_failed()
 
@@ -295,3 +297,4 @@ def _show_batch(shown: "Batch", out: Path | None, as_json: bool) -> None:
     for number, each in enumerate(shown.runs, start=1):
         if each.outputs:
             note("\n".join(map(str, each.download(out / str(number)))))
+            warn_of(each)
