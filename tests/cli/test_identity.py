@@ -55,9 +55,9 @@ def test_an_invitation_prints_only_its_link(tenant):
 
 
 def test_accounts_are_listed_for_the_operator_alone(operator, as_holder):
-    token = operator("accounts", "create", "acme", "--administrator", "boss").out.strip()
-    assert "acme" in [row[0] for row in operator("accounts", "list").rows]
-    assert as_holder(token, operator, "whoami").out.startswith("boss, in the account acme")
+    token = operator("accounts", "create", "outpost", "--administrator", "boss").out.strip()
+    assert "outpost" in [row[0] for row in operator("accounts", "list").rows]
+    assert as_holder(token, operator, "whoami").out.startswith("boss, in the account outpost")
     as_holder(token, operator.refused, "accounts", "list")
 
 

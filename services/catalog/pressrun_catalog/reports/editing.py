@@ -37,7 +37,7 @@ def import_draft(tx: Connection, act: Act, content: Content, replace_draft: bool
         stored.require_active("change")
         _replace_draft(tx, act, stored, content)
     else:
-        remedy = "Ask for its draft to be replaced, or rename the report in report.xml."
+        remedy = "Replace its draft with `--replace-draft`, or rename the report in report.xml."
         raise name_taken("report", content.name, remedy)
     act.record(tx, "report.import", content.name)
     return store.get(tx, act.account_id, content.name).report
