@@ -27,9 +27,9 @@ def test_the_console_keeps_its_port_unless_something_else_needs_it(tmp_path):
     assert port_taken(tmp_path, api_port=moved) != moved
 
 
-def test_links_of_up_lead_to_its_console(shared_up):
-    shared_up.command("principals", "create", "invited-to-console")
-    link = shared_up.command("principals", "invite", "invited-to-console").stdout.strip()
+def test_links_of_up_lead_to_its_console(operator):
+    operator("principals", "create", "invited-to-console")
+    link = operator("principals", "invite", "invited-to-console").out.strip()
     assert "Set your password" in httpx.get(link, trust_env=False, timeout=60).text
 
 

@@ -6,6 +6,8 @@ from datetime import timedelta
 
 from pressrun.runtime.clock import utc_now
 from pressrun_cli.demo.receiver import webhook_receiver
+from pressrun_cli.resources.applying import Applier
+from pressrun_cli.resources.files import read_project
 
 _REPORT = """
 <report name="sales">
@@ -67,12 +69,16 @@ def write_shop(folder, receiver, due):
     return project
 
 
+def apply(client, project):
+    Applier(client.channel, print).apply(read_project([project]))
+
+
 def fill(pressrun):
     """Apply the project and run its report. Returns the run's id."""
     with webhook_receiver() as receiver:
         project = write_shop(pressrun.folder, receiver, utc_now() + timedelta(days=1))
-    pressrun.command("apply", project)
     client = pressrun.client()
+    apply(client, project)
     client.view("orders").refresh()
     return client.start("sales").wait(timeout=120).id
 

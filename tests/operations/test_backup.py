@@ -10,8 +10,9 @@ from pathlib import Path
 
 from pressrun.client import Client
 from tests.operations.shop import ROWS, SETTINGS, fill, outputs_of
+from tests.operations.watching import scrape
 from tests.support.deployment import Deployment, embedded
-from tests.support.servers import Nats
+from tests.support.servers import Nats, free_port
 from tests.support.stack import running_stack
 
 MANUAL = Path(__file__).parents[2] / "docs" / "production.md"
@@ -29,9 +30,17 @@ def check(client, old_run, *unfinished):
         assert outputs_of(client.get_run(run_id).wait(timeout=120)) == [ROWS, ROWS]
 
 
-def test_embedded(tmp_path):
-    with embedded(tmp_path / "work", workers=1, **SETTINGS) as pressrun:
+def test_embedded_over_tls_with_one_port_for_metrics(tmp_path, authority, set_environment):
+    set_environment({"PRESSRUN_TLS_CA_FILE": authority.file})  # For this process's own client.
+    cert, key = authority.issue()
+    files = {"tls_ca_file": authority.file, "tls_cert_file": cert, "tls_key_file": key}
+    metrics = f"127.0.0.1:{free_port()}"
+    with embedded(tmp_path / "work", 1, metrics_address=metrics, **files, **SETTINGS) as pressrun:
         old_run = fill(pressrun)
+        assert outputs_of(pressrun.client().get_run(old_run)) == [ROWS, ROWS]
+        assert scrape(metrics)["pressrun_runs_total{succeeded}"] == 1
+        assert "serving at tls://127.0.0.1:" in pressrun.command("doctor").stdout
+
         unfinished = pressrun.client().start("sales").id
         assert pressrun.stop("up") == [0]
         home = pressrun.environment["PRESSRUN_HOME"]

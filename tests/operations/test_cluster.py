@@ -20,7 +20,7 @@ from pressrun.runtime.rpc.listing import is_internal, whole_api
 from pressrun.runtime.rpc.transport import ACT_AS, bearer
 from pressrun.runtime.settings import SERVICES
 from pressrun_cli.demo.receiver import webhook_receiver
-from tests.operations.shop import ROWS, SETTINGS, outputs_of, write_shop
+from tests.operations.shop import ROWS, SETTINGS, apply, outputs_of, write_shop
 from tests.operations.watching import otlp_collector, scrape, wait_for
 from tests.support.servers import free_port
 
@@ -43,11 +43,11 @@ def site(tmp_path_factory):
         with local_cluster(folder, *ports, workers=1, **SETTINGS) as cluster:
             outside = cluster.client_settings
             project = write_shop(folder, receiver, utc_now() + timedelta(days=1))
-            cluster.command("apply", project, **outside)
-            cluster.command("schedules", "trigger", "first", **outside)
-            receiver.received.get(timeout=120)
             door, token = outside["PRESSRUN_ADDRESS"], outside["PRESSRUN_TOKEN"]
             with Client(door, token) as client, grpc.insecure_channel(door) as channel:
+                apply(client, project)
+                cluster.command("schedules", "trigger", "first", **outside)
+                receiver.received.get(timeout=120)
                 yield SimpleNamespace(
                     cluster=cluster, collector=collector, client=client, channel=channel
                 )

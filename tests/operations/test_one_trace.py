@@ -6,7 +6,7 @@ from datetime import timedelta
 from pressrun.runtime.clock import utc_now
 from pressrun.runtime.telemetry.exporting import exporting_traces
 from pressrun_cli.demo.receiver import webhook_receiver
-from tests.operations.shop import SCHEDULES, SETTINGS, write_shop
+from tests.operations.shop import SCHEDULES, SETTINGS, apply, write_shop
 from tests.operations.watching import otlp_collector, scrape, wait_for
 from tests.support.deployment import Deployment
 from tests.support.servers import free_port
@@ -28,7 +28,7 @@ async def test_from_the_due_time_to_the_delivery(tmp_path, monkeypatch):
                 user = Deployment(stack.files, address=stack.host.address, token=stack.admin_token)
                 with user:
                     project = write_shop(stack.files, receiver, due)
-                    await asyncio.to_thread(user.command, "apply", project)
+                    await asyncio.to_thread(apply, user.client(), project)
                     await asyncio.to_thread(user.client().view("orders").refresh)
                 stack.clock.set(due + timedelta(seconds=7))
                 stale = await asyncio.to_thread(scrape, metrics)

@@ -18,10 +18,7 @@ from pressrun.runtime.rpc.peers import Peers
 from pressrun.runtime.rpc.server import Server
 from pressrun.runtime.settings import SERVICES, Settings, variable
 from tests.operations.conftest import Authority
-from tests.operations.shop import ROWS, SETTINGS, fill, outputs_of
-from tests.operations.watching import scrape
-from tests.support.deployment import embedded
-from tests.support.servers import Minio, Nats, free_port
+from tests.support.servers import Minio, Nats
 from tests.support.servers.front_door import FrontDoor
 from tests.support.stack import eventually, running_stack
 
@@ -99,18 +96,6 @@ async def test_the_front_door_speaks_tls_on_both_sides(tmp_path, authority, set_
             assert "admin" in str(await eventually(answer))
             with pytest.raises(Unavailable):
                 await identify(door.address, stack.admin_token)
-
-
-def test_up_works_over_tls_with_one_port_for_metrics(tmp_path, authority, set_environment):
-    set_environment({"PRESSRUN_TLS_CA_FILE": authority.file})  # For this process's own client.
-    cert, key = authority.issue()
-    files = {"tls_ca_file": authority.file, "tls_cert_file": cert, "tls_key_file": key}
-    metrics = f"127.0.0.1:{free_port()}"
-    with embedded(tmp_path / "work", 1, metrics_address=metrics, **files, **SETTINGS) as pressrun:
-        run_id = fill(pressrun)
-        assert outputs_of(pressrun.client().get_run(run_id)) == [ROWS, ROWS]
-        assert scrape(metrics)["pressrun_runs_total{succeeded}"] == 1
-        assert "serving at tls://127.0.0.1:" in pressrun.command("doctor").stdout
 
 
 async def test_nats_under_a_private_authority(authority, set_environment):
