@@ -122,6 +122,20 @@ def test_a_hot_key_is_read_lazily_and_more_than_once(steps):
     assert result.to_pylist() == [{"count": 60_000, "first": 0, "sum": sum(range(60_000))}]
 
 
+@pytest.mark.parametrize("count", [1000, 1001])
+def test_next_finds_every_value_of_a_short_list_and_of_a_lazy_one(steps, count):
+    result = steps.run(
+        {"id": list(range(count))},
+        map="emit(1, input.id)",
+        reduce="""
+            local sum = 0
+            for _, id in next, input.values do sum = sum + id end
+            emit({sum = sum})
+        """,
+    )
+    assert result.to_pylist() == [{"sum": sum(range(count))}]
+
+
 def test_values_of_any_width_are_sorted_in_little_memory(steps):
     steps.limits = {"shuffle_sort_bytes": 2**24}
     result = steps.run(

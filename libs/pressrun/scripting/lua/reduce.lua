@@ -46,6 +46,18 @@ local function lazy_values(before, count)
   })
 end
 
+-- Lua's own would find a long list of values empty.
+local function next_of(list, key)
+  if getmetatable(list) ~= "values" then
+    return next(list, key)
+  end
+  local i = (key or 0) + 1
+  if i > #list then
+    return nil
+  end
+  return i, list[i]
+end
+
 local function values_of(before, count)
   if count > LISTED_VALUES then
     return lazy_values(before, count)
@@ -59,6 +71,7 @@ end
 
 return function(script, globals)
   local task = calls.open(script, globals, outputs.rows())
+  globals.next = next_of
 
   function globals.emit(...)
     if select("#", ...) ~= 1 then
