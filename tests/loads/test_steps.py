@@ -217,6 +217,21 @@ async def test_a_session_that_is_lost_costs_a_retry_and_repeats_nothing(pg):
     assert runs_of_script(pg) == 1
 
 
+async def test_a_step_that_the_run_has_committed_is_not_repeated_nor_logged_as_empty(pg):
+    with capture_logs() as lines:
+        with gated(pg):
+            await pg.save(script("a", f"{COUNTED} select pass(1)"), script("b", after=["a"]))
+            run = await pg.start()
+            await waiting_at_gate(pg)
+            pg.db.run(
+                f"insert into pressrun_load_steps values ('{pg.name}', 'b', now(), '{run.id}')"
+            )
+        await pg.ended(run)
+
+    assert runs_of_script(pg) == 1
+    assert [line["rows"] for line in lines if line["event"] == "b: succeeded"] == [None]
+
+
 async def test_cancelling_ends_the_statement_and_undoes_the_step(pg):
     pg.db.run("create table log (n integer)")
     with gated(pg):

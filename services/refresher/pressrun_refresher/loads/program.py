@@ -143,9 +143,11 @@ class _Run:
     def _log(self, step: LoadStep, outcome: StepRun) -> None:
         state = StepRun.State.Name(outcome.state).removeprefix("STATE_").lower()
         failed = outcome.HasField("failure")
+        # The count is lost with a process that died just after the step's commit.
+        is_counted = outcome.HasField("row_count") or outcome.state != StepRun.STATE_SUCCEEDED
         (log.warning if failed else log.info)(
             f"{step.name}: {state}",
-            rows=outcome.row_count,
+            rows=outcome.row_count if is_counted else None,
             seconds=round(outcome.duration.ToTimedelta().total_seconds(), 3),
             load=self._attempt.pipeline.id,
             name=self._shared.load.name,
