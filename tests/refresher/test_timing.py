@@ -234,6 +234,16 @@ async def test_files_of_failed_attempts_and_live_reads_go(pg):
     assert stored(pg) <= before
 
 
+async def test_file_that_a_thawed_worker_writes_after_the_grace_goes_too(lite):
+    lite.numbered(1)
+    await lite.refresh(name := await lite.view("select * from t"))
+    (file,) = await lite.files(name)
+    await later(lite, minutes=61)
+    lite.runtime.blobs.put(late := f"{file.key}.late", b"rows")
+    await later(lite, hours=8)
+    assert {file.key, late} & stored(lite) == {file.key}
+
+
 async def test_release_that_overtakes_its_request_leaves_nothing_to_capture(lite):
     snapshot = {"account_id": lite.account.id, "snapshot_id": new_id()}
     await tell(lite, events.SnapshotReleased(**snapshot))

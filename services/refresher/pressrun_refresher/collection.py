@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, or_, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, insert, or_, select, update
 
 from pressrun.api.common.v1.manifest_pb2 import Manifest
 from pressrun.runtime.ids import new_id
@@ -29,6 +30,7 @@ class Collection:
         self._database = runtime.database
         self._blobs = runtime.blobs
         self._grace = timedelta(seconds=runtime.settings.blob_grace_seconds)
+        self._late = timedelta(days=runtime.settings.late_file_days)
 
     @property
     def loop(self) -> Loop:
@@ -46,12 +48,11 @@ class Collection:
         dropped = {key for key, expire_time in named.items() if not expire_time} - wanted
         _set_expiry(tx, holder_id, dropped, now + self._grace)
         for folder in set(map(_folder_of, dropped)):
-            self.sweep_later(tx, folder, now)
+            self._add_sweep(tx, folder, now, None)
 
     def sweep_later(self, tx: Connection, folder: str, now: datetime) -> None:
         """For the folder of an attempt that has ended, which can publish nothing more."""
-        row = {"id": new_id(), "folder": folder, "due_time": now + self._grace}
-        tx.execute(insert(sweeps), row)
+        self._add_sweep(tx, folder, now, now)
 
     async def collect_due(self, now: datetime) -> int:
         due = select(sweeps).where(sweeps.c.due_time <= now).limit(_BATCH)
@@ -59,9 +60,25 @@ class Collection:
         for row in rows:
             needed = await self._database.read(_needed_in, row.folder, now)
             await asyncio.to_thread(self._remove_others, row.folder, needed)
-            await self._database.write(_swept, row.id, row.folder, now)
+            await self._database.write(self._swept, row, now)
         await self._database.write(_forget_expired, now)
         return len(rows)
+
+    def _add_sweep(
+        self, tx: Connection, folder: str, now: datetime, end_time: datetime | None
+    ) -> None:
+        row = {"id": new_id(), "folder": folder, "due_time": now + self._grace}
+        tx.execute(insert(sweeps), {**row, "end_time": end_time})
+
+    def _swept(self, tx: Connection, sweep: Row[Any], now: datetime) -> None:
+        expired, own = file_names.c.expire_time <= now, sweeps.c.id == sweep.id
+        tx.execute(delete(file_names).where(file_names.c.folder == sweep.folder, expired))
+        if sweep.end_time and now < sweep.end_time + self._late:
+            # A frozen worker writes its file when it thaws. Look after 1, 8, 64 and 512 hours.
+            age = min(max((now - sweep.end_time) * 8, timedelta(hours=1)), self._late)
+            tx.execute(update(sweeps).where(own).values(due_time=sweep.end_time + age))
+        else:
+            tx.execute(delete(sweeps).where(own))
 
     def _add(
         self, tx: Connection, holder_id: str, keys: set[str], named: dict[str, datetime | None]
@@ -97,12 +114,6 @@ def _set_expiry(tx: Connection, holder_id: str, keys: set[str], time: datetime |
 def _needed_in(tx: Connection, folder: str, now: datetime) -> set[str]:
     live = or_(file_names.c.expire_time.is_(None), file_names.c.expire_time > now)
     return set(tx.scalars(select(file_names.c.key).where(file_names.c.folder == folder, live)))
-
-
-def _swept(tx: Connection, sweep_id: str, folder: str, now: datetime) -> None:
-    expired = file_names.c.expire_time <= now
-    tx.execute(delete(file_names).where(file_names.c.folder == folder, expired))
-    tx.execute(delete(sweeps).where(sweeps.c.id == sweep_id))
 
 
 def _forget_expired(tx: Connection, now: datetime) -> None:

@@ -50,6 +50,8 @@ class RefresherSettings(PipelineSettings, BrowseSettings):
     """How often a refresh or a capture is planned, after passing failures or lost snapshots."""
     refresh_history: PositiveInt = 100
     """Ended refreshes that are kept for each view."""
+    late_file_days: NonNegativeFloat = 90
+    """For how long after a read the files of a worker that was frozen in it are looked for."""
     max_timed_refreshes: PositiveInt = 16
     """Refreshes that intervals may have under way at once. The other due views wait."""
     max_plan_tasks: PositiveInt = 6

@@ -195,5 +195,7 @@ sweeps = Table(
     Column("id", Text, primary_key=True),
     Column("folder", Text, nullable=False),
     Column("due_time", Instant, nullable=False),
+    # When its attempt ended. Set if the folder is swept again, for files that come late.
+    Column("end_time", Instant),
     Index("sweeps_by_due_time", "due_time"),
 )

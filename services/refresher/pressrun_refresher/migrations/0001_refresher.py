@@ -143,5 +143,6 @@ def upgrade() -> None:
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("folder", sa.Text, nullable=False),
         sa.Column("due_time", _INSTANT, nullable=False),
+        sa.Column("end_time", _INSTANT),
     )
     op.create_index("sweeps_by_due_time", "sweeps", ["due_time"])
