@@ -9,14 +9,20 @@ import pytest
 from pressrun.api.refresher.v1 import view_pb2
 from pressrun.api.refresher.v1.refresh_pb2 import Refresh, RefreshPlan
 from pressrun.runtime.errors import FailedPrecondition, InvalidArgument
-from tests.refresher.support import PARTIAL
+from tests.refresher.support import PARTIAL, Shop
+from tests.sources.databases import Database
 
 START = datetime(2020, 1, 1)
 
 
 @pytest.fixture(scope="module")
 def settings():
-    return {"task_attempts": 2, "max_merge_rows": 60, "max_merge_keys": 70}
+    return {
+        "task_attempts": 2,
+        "max_merge_rows": 60,
+        "max_merge_keys": 70,
+        "connection_schemes": "postgresql,mysql,mariadb,sqlite,otherdb",
+    }
 
 
 def at(hours):
@@ -153,6 +159,29 @@ async def test_repeated_key_is_an_error_that_shows_it(lite):
     failure = await lite.failure(name)
     assert (failure.reason, "id = NULL" in failure.message) == ("REPEATED_KEY", True)
     assert (len(await lite.rows(name)), await lite.watermark(name)) == (9, watermark)
+
+
+@pytest.mark.parametrize("key", [("a", 1), ("a", None)])
+async def test_new_row_with_an_old_rows_key_does_not_replace_it(shop, key):
+    shop.db.run("create table t (code varchar(9), id integer, changed timestamp null)")
+    shop.db.insert("t", [("a", 1, at(0)), ("a", None, at(0)), ("b", 1, at(9))])
+    sql = "with rows_of as (select * from t) select * from rows_of"
+    name = await shop.view(sql, **PARTIAL | {"key": ["code", "id"]})
+    await shop.refresh(name)
+    shop.db.insert("t", [("A", key[1], at(10))])  # The same key to MariaDB, and not to us.
+    assert (await merge(shop, name)).row_count == 4
+    shop.db.insert("t", [(*key, at(11))])
+    assert f"code = 'a', id = {key[1] or 'NULL'}," in (await shop.failure(name)).message
+
+
+async def test_repeated_key_is_found_however_far_apart_in_a_stream(shop):
+    shop.db.run("create table t (id integer, changed timestamp null)")
+    shop.db.insert("t", [(n * 7 % 80, at(0)) for n in range(80)])
+    name = await shop.view("select * from t", **PARTIAL)
+    assert (await shop.refresh(name)).row_count == 80
+    shop.db.insert("t", [(7, at(0))])
+    await shop.update(name, sql="select * from t limit 99")
+    assert "id = 7," in (await shop.failure(name)).message
 
 
 @pytest.fixture
@@ -325,3 +354,24 @@ async def test_partial_refresh_with_detect_deletes_equals_a_full_one(shop, key):
         )
     await shop.refresh(name, full=True)
     assert sorted(map(str, await shop.rows(name))) == sorted(map(str, merged))
+
+
+@pytest.mark.parametrize("detect_deletes", [False, True])
+async def test_database_known_only_to_sqlalchemy_is_refreshed(pg, detect_deletes):
+    url = pg.db.url.replace("postgresql", "otherdb")
+    other = await Shop.open(pg.stack, Database("other", url, pg.db.connection))
+    fill(pg, 6)
+    sql = "with rows_of as (select * from t) select * from rows_of"
+    name = await other.view(sql, **PARTIAL, detect_deletes=detect_deletes)
+    assert (await other.refresh(name)).plan.method == RefreshPlan.METHOD_STREAM
+    pg.db.run(f"update t set amount = 0, changed = '{at(20)}' where id = 2")
+    pg.db.run("delete from t where id = 1")
+    await merge(other, name)
+    expected = [(1, 10), (2, 0), (3, 10), (4, 10), (5, 10), (6, 10)]
+    assert await amounts(other, name) == expected[detect_deletes:]
+    run = await other.start(
+        """<parameter name="id" type="INTEGER"/>
+        <source name="a" connection="SHOP">select amount, ':id' from t where id = :id</source>""",
+        id=2,
+    )
+    assert Database.tuples((await other.datasets(run))["a"]) == [(0, ":id")]

@@ -5,12 +5,8 @@ from contextlib import closing
 
 import psycopg
 import pytest
-from sqlalchemy.dialects import registry
 
 from tests.sources.databases import Database
-
-# A scheme that Pressrun does not know, with a real database behind it.
-registry.register("otherdb", "sqlalchemy.dialects.postgresql.psycopg", "PGDialect_psycopg")
 
 
 @pytest.fixture

@@ -63,6 +63,9 @@ class Driver(ABC):
     async def export_snapshot(self) -> str | None:
         return None
 
+    async def change_zone(self, name: str) -> None:
+        raise NotImplementedError("Only PostgreSQL's sources are read together.")
+
     @abstractmethod
     def value(self, value: Argument, arguments: list[Argument]) -> str:
         """SQL for a value: a literal, or a placeholder for what this adds to `arguments`."""

@@ -193,6 +193,10 @@ class Session(ABC):
         """An id that other sessions can join while this one is open, or `None` if unsupported."""
 
     @abstractmethod
+    async def change_zone(self, name: str) -> None:
+        """Only on PostgreSQL: use another time zone from here on, in the same snapshot."""
+
+    @abstractmethod
     async def test(self) -> str:
         """Check that the session is alive, and give the database's name and version."""
 
@@ -247,6 +251,14 @@ class Session(ABC):
     @abstractmethod
     def only_columns(self, query: Query, columns: Sequence[str]) -> Query:
         """The same rows with fewer columns, in any order. Keep the key to read by range."""
+
+    @abstractmethod
+    def keys_that_may_repeat(self, query: Query, *, only_with_null: bool = False) -> Query:
+        """In order, the key of each row that the source's collation finds in another row too."""
+
+    @abstractmethod
+    def keys_shared_with(self, query: Query, changed: Query) -> Query:
+        """In order, the key of each row that equals one in `changed`, which has no NULL part."""
 
     @abstractmethod
     async def checksums(

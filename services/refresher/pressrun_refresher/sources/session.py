@@ -11,7 +11,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from pressrun.definition.model import Code, SortKey, Value
 from pressrun.definition.sql import bind, statement_tokens
-from pressrun_refresher.sources import checksums, failures, planning
+from pressrun_refresher.sources import checksums, failures, planning, repeats
 from pressrun_refresher.sources.conditions import KeyConditions
 from pressrun_refresher.sources.driver import Driver, RangeDriver
 from pressrun_refresher.sources.encoding import Argument
@@ -50,6 +50,9 @@ class DriverSession(Session):
 
     async def export_snapshot(self) -> str | None:
         return await self._driver.export_snapshot()
+
+    async def change_zone(self, name: str) -> None:
+        await self._driver.change_zone(name)
 
     async def test(self) -> str:
         return await self._driver.version()
@@ -123,6 +126,12 @@ class DriverSession(Session):
         schema = pa.schema(query.column(name) for name in dict.fromkeys(columns))
         sql = self._driver.wrap(query, ", ".join(map(self._driver.quote, schema.names)))
         return replace(query, sql=sql, schema=schema)
+
+    def keys_that_may_repeat(self, query: Query, *, only_with_null: bool = False) -> Query:
+        return repeats.among_all(self._driver, query, only_with_null=only_with_null)
+
+    def keys_shared_with(self, query: Query, changed: Query) -> Query:
+        return repeats.shared_with(self._driver, query, changed)
 
     async def checksums(
         self,

@@ -1,5 +1,9 @@
 """Matching rows by key: by equality alone, typed, and with NULL equal to NULL."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -52,6 +56,14 @@ def span_of(column: pa.ChunkedArray) -> KeySpan | None:
     if column.type == pa.string():
         return KeySpan(texts=pc.min_max(column).as_py().values())
     return None
+
+
+def lie_apart(spans: Sequence[KeySpan | None]) -> bool:
+    """Whether no two files can share a key, because each starts after the last has ended."""
+    integers = [span.integers for span in spans if span and span.integers]
+    texts = [span.texts for span in spans if span and span.texts]
+    bounds: Sequence[Sequence[Any]] = integers or texts
+    return len(bounds) == len(spans) and all(one[1] < later[0] for one, later in pairwise(bounds))
 
 
 def may_hold(span: KeySpan | None, values: pa.ChunkedArray) -> bool:

@@ -17,7 +17,7 @@ from pressrun_refresher.sources.interface import Checksum, KeyRange, Query, Sess
 from pressrun_refresher.sources.modified import newest_time
 from pressrun_refresher.work import keys
 from pressrun_refresher.work.bench import Bench
-from pressrun_refresher.work.read import as_table, new_part, read_part, with_key
+from pressrun_refresher.work.read import as_table, new_part, read_part, refuse_repeats, with_key
 from pressrun_refresher.work.rewriting import Rewriter
 
 # Far enough from the calendar's start for any zone's offset.
@@ -51,10 +51,13 @@ class _Merge:
             source_time = (await session.clock()).instant
             # Start before the watermark: a slow transaction can commit rows stamped earlier.
             since = _before(watermark, self._task.overlap.ToTimedelta())
-            changes = await self._read_changes(session, query, since)
+            changed = session.changed_since(query, self._rules.modified_column, since)
+            changes = await self._read_changes(session, changed)
             rewriter = Rewriter(changes, query.key, self._spans, self._bench)
             if self._rules.detect_deletes:
                 parts, files = await self._follow_keys(session, query, rewriter)
+            elif changes.num_rows:
+                await self._refuse_repeats(session, query, changed, changes)
         if not self._rules.detect_deletes:
             files = await self._in_thread(rewriter.upsert, stored.manifest.files)
             parts = [new_part(KeyRange().to_text(), len(files), Checksum())]
@@ -79,12 +82,10 @@ class _Merge:
             raise _CannotMerge("the source's columns changed")
         return with_key(query, self._rules)
 
-    async def _read_changes(self, session: Session, query: Query, since: datetime) -> pa.Table:
+    async def _read_changes(self, session: Session, query: Query) -> pa.Table:
         batches, most = [], self._bench.settings.max_merge_rows
         size, most_bytes = 0, self._bench.settings.max_merge_bytes
-        async for batch in session.read(
-            session.changed_since(query, self._rules.modified_column, since)
-        ):
+        async for batch in session.read(query):
             batches.append(batch)
             size += batch.nbytes
             self._bench.job.row_count += batch.num_rows
@@ -98,6 +99,15 @@ class _Merge:
         changes = pa.Table.from_batches([widen(batch, self._schema) for batch in batches])
         await self._in_thread(keys.check_unique, changes.select(query.key))
         return changes.combine_chunks()
+
+    async def _refuse_repeats(
+        self, session: Session, query: Query, changed: Query, changes: pa.Table
+    ) -> None:
+        """A new row with the key of an old one would pass for its update, and replace it."""
+        await refuse_repeats(session, session.keys_shared_with(query, changed), self._bench)
+        if any(changes.column(name).null_count for name in query.key):
+            with_null = session.keys_that_may_repeat(query, only_with_null=True)
+            await refuse_repeats(session, with_null, self._bench)
 
     def _widen(self, query: Query, schemas: Sequence[pa.Schema]) -> None:
         before, self._schema = self._schema, common_schema([self._schema, *schemas])

@@ -8,7 +8,16 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from pressrun.api.common.v1.manifest_pb2 import Manifest, ParquetFile
-from pressrun.api.refresher.v1.work_pb2 import KeySpan, MergeRules, Part, ReadResult, ReadTask
+from pressrun.api.refresher.v1.work_pb2 import (
+    KeySpan,
+    MergeRules,
+    Part,
+    ReadResult,
+    ReadTask,
+    ReadTogetherResult,
+    ReadTogetherTask,
+)
+from pressrun.definition.problems import located
 from pressrun.runtime.clock import to_timestamp
 from pressrun.tables.parquet import ManifestWriter
 from pressrun.tables.widening import common_schema, widen
@@ -29,6 +38,18 @@ async def read(task: ReadTask, bench: Bench) -> ReadResult:
         return await read_part(session, query, key_range, task.merge_rules, bench)
 
 
+async def read_together(task: ReadTogetherTask, bench: Bench) -> ReadTogetherResult:
+    manifests = []
+    async with bench.session() as session:
+        for each in task.reads:
+            writer = bench.writer()
+            with located(each.place):
+                await session.change_zone(each.time_zone)
+                await _copy(session, Query.from_bytes(each.query), KeyRange(), writer, bench)
+                manifests.append(await bench.job.in_thread(writer.finish))
+    return ReadTogetherResult(manifests=manifests)
+
+
 async def read_part(
     session: Session, query: Query, key_range: KeyRange, rules: MergeRules, bench: Bench
 ) -> ReadResult:
@@ -38,6 +59,9 @@ async def read_part(
     writer = bench.writer(survey.look_at)
     await _copy(session, query, key_range, writer, bench)
     manifest = await bench.job.in_thread(survey.finish, writer)
+    spans = [survey.spans.get(file.key) for file in manifest.files]
+    if manifest.row_count > bench.settings.max_merge_keys and not keys.lie_apart(spans):
+        await refuse_repeats(session, session.keys_that_may_repeat(query), bench)
     checksum = Checksum()
     if rules.detect_deletes:
         # In the same transaction, so that it is that of exactly these rows.
@@ -48,6 +72,13 @@ async def read_part(
         spans=survey.spans,
         newest_time=to_timestamp(survey.newest_time),
     )
+
+
+async def refuse_repeats(session: Session, sorted_keys: Query, bench: Bench) -> None:
+    before: list[pa.RecordBatch] = []
+    async for batch in session.read(sorted_keys):
+        await bench.job.in_thread(keys.check_unique, as_table([*before, batch]))
+        before = [batch]
 
 
 def with_key(query: Query, rules: MergeRules) -> Query:
@@ -95,7 +126,7 @@ class _Survey:
         if newest := newest_time(rows, self._modified, self._zone):
             self.newest_time = max(newest, self.newest_time or newest)
         self._unchecked += rows.select(self._key).to_batches()
-        # Repeats that lie further apart in a stream are found when a change meets them.
+        # Repeats that lie further apart in a stream are for the source to find.
         if sum(map(len, self._unchecked)) >= self._most_keys:
             self._check_keys()
 

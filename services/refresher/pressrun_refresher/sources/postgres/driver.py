@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from math import ceil
 from typing import TypeVar
+from zoneinfo import ZoneInfo
 
 import asyncpg
 import pyarrow as pa
@@ -169,6 +170,10 @@ class PostgresDriver(RangeDriver):
 
     async def export_snapshot(self) -> str:
         return str((await self.fetch("select pg_export_snapshot()"))[0][0])
+
+    async def change_zone(self, name: str) -> None:
+        await self.fetch("select set_config('timezone', $1, true)", [name])
+        self.zone = ZoneInfo(name)
 
     async def version(self) -> str:
         return f"PostgreSQL {(await self.fetch('show server_version'))[0][0].split()[0]}"
