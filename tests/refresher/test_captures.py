@@ -106,11 +106,33 @@ async def test_empty_list_matches_no_row_and_its_negation_every_row(shop):
     assert (found["a"].shape, found["b"].shape) == ((0, 2), (3, 2))
 
 
-async def test_sources_that_cannot_share_a_snapshot_within_the_limit_are_refused(pg):
+async def test_sources_see_one_snapshot_and_their_own_zones_with_a_single_session(pg):
     await pg.account.connection(pg.connection, pg.db.url, max_sessions=1)
-    sources = (f'<source name="{name}" connection="SHOP">select 1</source>' for name in "ab")
-    ended = await pg.finished(await pg.start("".join(sources)))
-    assert "Raise its max_sessions" in ended.failure.message
+    pg.numbered(9)
+    day = "(timestamptz '2027-01-31 23:30Z')::date"
+    live = await pg.view(f"select count(*), {day} from t", interval="live", time_zone="Japan")
+    with pg.gate():
+        run = await pg.start(
+            f"""<source name="a" connection="SHOP" key="id">select id, pass(amount) from t</source>
+            <source name="b" view="{live}"/>
+            <source name="c" connection="SHOP">select count(*), {day} from t</source>
+            <source name="d" connection="SHOP">select * from t</source>
+            <query name="e"><from dataset="d"/><measure name="n">SUM(amount)</measure></query>"""
+        )
+        assert await pg.at_gate() == pg.sessions()
+        pg.db.run("delete from t where id > 4")
+    found = await pg.datasets(run)
+    assert (found["a"].num_rows, tuples(found["e"])) == (9, [(90,)])
+    assert tuples(found["b"]) + tuples(found["c"]) == [
+        (9, date(2027, 2, 1)),
+        (9, date(2027, 1, 31)),
+    ]
+
+    broken = await pg.start(
+        """<source name="a" connection="SHOP">select 1</source>
+        <source name="b" connection="SHOP">select 1 / (id - 1) from t</source>"""
+    )
+    assert (await pg.finished(broken)).failure.message.startswith("Source b: ")
 
 
 async def test_failure_names_the_source_or_the_query(lite):

@@ -26,6 +26,7 @@ from pressrun_refresher.work.bench import Bench
 # half again to the memory of a worker that only refreshes.
 _HANDLERS: Mapping[type[Message], str] = {
     pb.ReadTask: "pressrun_refresher.work.read:read",
+    pb.ReadTogetherTask: "pressrun_refresher.work.read:read_together",
     pb.MergeTask: "pressrun_refresher.work.merge:merge",
     pb.QueryTask: "pressrun_refresher.work.query:run_query",
     pb.InputTask: "pressrun_refresher.work.query:read_input",

@@ -32,7 +32,7 @@ from pressrun_refresher.files.stores import require_database
 from pressrun_refresher.pipeline import lifecycle
 from pressrun_refresher.pipeline.attempt import Attempt, Publication, side_by_side, step
 from pressrun_refresher.pipeline.logins import Login
-from pressrun_refresher.pipeline.reading import Wanted, read_all, reading_together
+from pressrun_refresher.pipeline.reading import Wanted, is_cramped, read_all, reading
 from pressrun_refresher.refreshes.requests import check_not_archived
 from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.views import rules, store
@@ -224,13 +224,17 @@ class _Capture:
             if source.name in connections
             and not why_whole(self._report, source, pushdown=pushdown, watched=watched)
         ]
-        return turns(self._report, connections, narrowed)
+        return [
+            turn
+            for turn in turns(self._report, connections, narrowed)
+            if turn.is_one_read(connections) or not is_cramped(self._logins[turn.connection])
+        ]
 
     async def _take_turn(self, turn: Turn, wanted: Mapping[str, Wanted]) -> None:
         used = [use.source for use in turn.uses]
         whole = {name: each for name, each in wanted.items() if name not in used}
-        every = [*whole.values(), *(wanted[name] for name in used)]
-        async with reading_together(self._attempt, self._logins[turn.connection], every) as reader:
+        zone = next(iter((whole or wanted).values())).time_zone
+        async with reading(self._attempt, self._logins[turn.connection], zone) as reader:
             manifests = await reader.read_whole(list(whole.values()))
             self._datasets.update(zip(whole, manifests, strict=True))
             for use in turn.uses:

@@ -19,7 +19,7 @@ from pressrun.runtime.service import Runtime
 from pressrun_refresher.captures.narrowing import Use, turns, why_whole
 from pressrun_refresher.files.stores import require_database
 from pressrun_refresher.pipeline.logins import Login, Logins
-from pressrun_refresher.pipeline.reading import Wanted
+from pressrun_refresher.pipeline.reading import Wanted, is_cramped
 from pressrun_refresher.pipeline.visits import Visits
 from pressrun_refresher.queries.conditions import RunValues
 from pressrun_refresher.settings import RefresherSettings
@@ -66,6 +66,11 @@ class QueryService:
                 reads.append(pb.SourceRead(source=source.name, notes=[note]))
         for turn in turns(with_main_dates(report, main_dates), connections, narrowed):
             login = await self._logins.login(caller, turn.connection)
+            if is_cramped(login) and not turn.is_one_read(connections):
+                note = "Read whole, because max_sessions leaves none to hold a snapshot."
+                sources = {use.source for use in turn.uses}
+                reads += [pb.SourceRead(source=source, notes=[note]) for source in sources]
+                continue
             for use in turn.uses:
                 with located(f"Source {use.source}"):
                     reads.append(await self._explain(use, narrowed[use.source], login, run, zone))

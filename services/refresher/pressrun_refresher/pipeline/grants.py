@@ -7,7 +7,7 @@ goes to lingerers: workers that may each keep one session idle, for their next t
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, insert, select, update
@@ -51,7 +51,7 @@ class Grants:
     ) -> str:
         """A grant that is no pipeline's lasts only while it is renewed."""
         tx.execute(delete(grants).where(grants.c.expire_time <= self._clock()))
-        row = {
+        row: dict[str, object] = {
             "id": new_id(),
             "pipeline_id": pipeline_id,
             "connection_id": login.connection_id,

@@ -1,7 +1,7 @@
 """Reading queries from one connection: all from one snapshot, where the database can share it."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
@@ -11,10 +11,10 @@ from google.protobuf.message import Message
 
 from pressrun.api.common.v1.manifest_pb2 import Manifest
 from pressrun.api.refresher.v1.refresh_pb2 import RefreshPlan
-from pressrun.api.refresher.v1.work_pb2 import MergeRules, ReadResult, ReadTask
+from pressrun.api.refresher.v1.work_pb2 import MergeRules, ReadResult, ReadTask, ReadTogetherTask
 from pressrun.definition.model import Code, SortKey, Value
 from pressrun.definition.problems import located
-from pressrun.runtime.errors import Aborted, FailedPrecondition
+from pressrun.runtime.errors import Aborted
 from pressrun.tables.manifest import concatenate
 from pressrun_refresher.pipeline.attempt import Attempt, Grant
 from pressrun_refresher.pipeline.logins import Login
@@ -65,7 +65,7 @@ class Rows:
 async def reading(attempt: Attempt, login: Login, zone: str) -> AsyncIterator["Reader"]:
     """Wait for free sessions, and hold a snapshot for as long as the block lasts."""
     resolved = login.resolved
-    holds = shares_snapshots(resolved.url) and resolved.max_sessions > 1
+    holds = shares_snapshots(resolved.url) and not is_cramped(login)
     async with attempt.admitted(login, holder=holds) as grant, AsyncExitStack() as stack:
         holder = snapshot = None
         if holds:
@@ -77,20 +77,13 @@ async def reading(attempt: Attempt, login: Login, zone: str) -> AsyncIterator["R
 
 
 async def read_all(attempt: Attempt, login: Login, wanted: Sequence[Wanted]) -> list[Manifest]:
-    async with reading_together(attempt, login, wanted) as reader:
+    async with reading(attempt, login, wanted[0].time_zone) as reader:
         return await reader.read_whole(wanted)
 
 
-def reading_together(
-    attempt: Attempt, login: Login, wanted: Sequence[Wanted]
-) -> AbstractAsyncContextManager["Reader"]:
-    if len(wanted) > 1 and login.resolved.max_sessions < 2 and shares_snapshots(login.resolved.url):
-        raise FailedPrecondition(
-            "TOO_FEW_SESSIONS",
-            f"Sources on one connection are read from one snapshot, which takes two sessions, and "
-            f"{login.connection} allows one. Raise its max_sessions.",
-        )
-    return reading(attempt, login, wanted[0].time_zone)
+def is_cramped(login: Login) -> bool:
+    """Whether its database could share a snapshot, if the limit left a session to hold one."""
+    return shares_snapshots(login.resolved.url) and login.resolved.max_sessions < 2
 
 
 class Reader:
@@ -111,7 +104,7 @@ class Reader:
         self._snapshot = snapshot
 
     async def plan(self, wanted: Wanted) -> Planned:
-        cramped = shares_snapshots(self._grant.login.resolved.url) and not self._snapshot
+        cramped = is_cramped(self._grant.login)
         with located(wanted.place) if wanted.place else nullcontext():
             async with self._session(wanted.time_zone) as session:
                 query = await session.prepare(wanted.sql, wanted.parameters)
@@ -149,6 +142,8 @@ class Reader:
 
     async def read_whole(self, wanted: Sequence[Wanted]) -> list[Manifest]:
         planned = [await self.plan(each) for each in wanted]
+        if len(planned) > 1 and is_cramped(self._grant.login):
+            return await self._read_in_one_session(planned)
         return [rows.manifest for rows in await self.read(planned)]
 
     async def do(self, task: Message, wanted: Wanted) -> Any:
@@ -156,6 +151,16 @@ class Reader:
         only = self._grant.step(task, wanted.time_zone, wanted.place, self._snapshot)
         (result,) = await self._attempt.run([only], self._grant)
         return result
+
+    async def _read_in_one_session(self, planned: Sequence[Planned]) -> list[Manifest]:
+        task = ReadTogetherTask()
+        for each in planned:
+            query, wanted = each.plan.query.to_bytes(), each.wanted
+            task.reads.add(query=query, time_zone=wanted.time_zone, place=wanted.place)
+        (result,) = await self._attempt.run([self._grant.step(task, self._zone)], self._grant)
+        for each, rows in zip(planned, result.manifests, strict=True):
+            self._attempt.log_step("read", rows.row_count, **_named(each.wanted))
+        return list(result.manifests)
 
     def _assemble(self, planned: Planned, chunks: Sequence[ReadResult]) -> Rows:
         wanted, plan = planned.wanted, planned.plan
