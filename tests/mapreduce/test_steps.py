@@ -294,6 +294,7 @@ def test_passing_the_budget_is_that_calls_error(steps, loop):
         ({"map": "emit(1, {emit})", "reduce": "x()"}, "a function cannot be emitted"),
         ({"map": "input.me = input; emit(1, input)", "reduce": "x()"}, "holds itself"),
         ({"reduce": "emit(1, {})"}, "reduce, line 1, key 7: in reduce, emit takes one row"),
+        ({"reduce": "return {id = input.key}"}, "returns a table and emits nothing"),
         ({"reduce": "emit({all = input.values})"}, "column all cannot hold a table"),
         ({"reduce": 'emit({x = 1}); emit({x = "a"})'}, "row 2 of the result: column x is INTEGER"),
         ({"summarize": "for row in input.rows do end"}, "summarize, line 1: call input.rows"),

@@ -69,6 +69,10 @@ function calls.open(script, globals, output)
   function task.call(input, key)
     local succeeded, problem = attempt(input)
     made = made + 1
+    if succeeded and type(problem) == "table" and count == kept and not is_ahead then
+      -- A transform's habit, which would otherwise give an empty result without a word.
+      succeeded, problem = false, "it returns a table and emits nothing. Pass the table to emit"
+    end
     if is_ahead and not succeeded then
       wire.send({ "discard" })
     end
