@@ -222,6 +222,21 @@ async def test_watermark_is_never_after_the_sources_clock_in_the_views_zone(pg, 
     assert await amounts(pg, name) == [(1, 0), (2, 1)]
 
 
+async def test_future_stamp_hides_no_change_in_a_database_whose_default_zone_is_west(pg):
+    now = "now() at time zone 'America/Denver'"
+    pg.db.run(
+        f"alter database {pg.db.url.rpartition('/')[2]} set timezone = 'America/Denver'",
+        "create table t (id int primary key, amount int, changed timestamp)",
+        f"insert into t values (1, 0, '2999-01-01'), (2, 0, {now} - interval '1 day')",
+    )
+    name = await pg.view("select * from t", **PARTIAL)
+    await pg.refresh(name)
+    for amount in (1, 2):
+        pg.db.run(f"update t set amount = {amount}, changed = {now} where id = 2")
+        await merge(pg, name)
+        assert await amounts(pg, name) == [(1, 0), (2, amount)]
+
+
 async def test_changes_that_cannot_be_merged_make_a_full_refresh_with_the_reason(lite):
     fill(lite, 3)
     name = await lite.view("select * from t", **PARTIAL)

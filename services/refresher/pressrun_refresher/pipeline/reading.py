@@ -112,8 +112,10 @@ class Reader:
                 if wanted.merge_rules:
                     # The holder's transaction is the older one, if this is another session.
                     source_time = (await (self._holder or session).clock()).instant
+                    column = wanted.merge_rules.modified_column
+                    source_time -= await session.clock_lag(query, column)
                     # A column that cannot say when a row changed is refused now, and not next time.
-                    session.changed_since(query, wanted.merge_rules.modified_column, source_time)
+                    session.changed_since(query, column, source_time)
                 plan = await session.plan(
                     query,
                     key=() if cramped else wanted.key,

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Sequence
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import lru_cache
 from itertools import groupby, pairwise
 from operator import itemgetter
@@ -62,6 +62,10 @@ class Driver(ABC):
 
     async def export_snapshot(self) -> str | None:
         return None
+
+    async def default_offset(self) -> timedelta:
+        """How far ahead of UTC the clock is, in a session that names no zone."""
+        return timedelta()
 
     async def change_zone(self, name: str) -> None:
         raise NotImplementedError("Only PostgreSQL's sources are read together.")

@@ -21,7 +21,7 @@ from abc import ABC, abstractmethod
 from base64 import b64decode, b64encode
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Self
 
 import pyarrow as pa
@@ -203,6 +203,13 @@ class Session(ABC):
     @abstractmethod
     async def clock(self) -> Clock:
         """The source's time when the session began, before it saw any row."""
+
+    @abstractmethod
+    async def clock_lag(self, query: Query, column: str) -> timedelta:
+        """How far behind `clock` a row stamped just now may seem, in a UTC session.
+
+        Other sessions fill a column that has no zone in the database's default one.
+        """
 
     @abstractmethod
     async def tables(self) -> list[Table]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from pressrun.definition.model import Code, SortKey, Value
 from pressrun.definition.sql import bind, statement_tokens
+from pressrun.tables.columns import Kind, kind_of
 from pressrun_refresher.sources import checksums, failures, planning, repeats
 from pressrun_refresher.sources.conditions import KeyConditions
 from pressrun_refresher.sources.driver import Driver, RangeDriver
@@ -60,6 +61,11 @@ class DriverSession(Session):
     async def clock(self) -> Clock:
         instant = await self._driver.now()
         return Clock(instant, instant.astimezone(self._driver.zone).replace(tzinfo=None))
+
+    async def clock_lag(self, query: Query, column: str) -> timedelta:
+        if self._driver.zone.key != "UTC" or kind_of(query.column(column)) is Kind.INSTANT:
+            return timedelta()
+        return max(-await self._driver.default_offset(), timedelta())
 
     async def tables(self) -> list[Table]:
         return await self._driver.tables()

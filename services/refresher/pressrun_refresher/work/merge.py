@@ -49,6 +49,7 @@ class _Merge:
         async with self._bench.session() as session:
             query = await self._prepare(session)
             source_time = (await session.clock()).instant
+            source_time -= await session.clock_lag(query, self._rules.modified_column)
             # Start before the watermark: a slow transaction can commit rows stamped earlier.
             since = _before(watermark, self._task.overlap.ToTimedelta())
             changed = session.changed_since(query, self._rules.modified_column, since)

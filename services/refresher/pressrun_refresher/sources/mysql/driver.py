@@ -1,7 +1,7 @@
 """A read-only transaction on MySQL or MariaDB, and what its errors mean."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, date, datetime, timezone
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from math import ceil
 from typing import Any, cast
@@ -149,6 +149,11 @@ class MysqlDriver(ThreadedDriver, RangeDriver):
             for _, code, message in self._fetch("show warnings"):
                 if code in _CUT_SHORT:
                     raise failures.query_failed(message)
+
+    async def default_offset(self) -> timedelta:
+        local = "convert_tz(utc_timestamp(), '+00:00', @@global.time_zone)"
+        rows = await self.fetch(f"select timestampdiff(second, utc_timestamp(), {local})")
+        return timedelta(seconds=int(rows[0][0] or 0))
 
     async def version(self) -> str:
         number = (await self.fetch("select version()"))[0][0].partition("-")[0]

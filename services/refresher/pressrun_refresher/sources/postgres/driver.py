@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from math import ceil
 from typing import TypeVar
@@ -170,6 +170,14 @@ class PostgresDriver(RangeDriver):
 
     async def export_snapshot(self) -> str:
         return str((await self.fetch("select pg_export_snapshot()"))[0][0])
+
+    async def default_offset(self) -> timedelta:
+        rows = await self.fetch(
+            "select (now() at time zone reset_val) - (now() at time zone 'UTC') "
+            "from pg_settings where name = 'TimeZone'"
+        )
+        offset: timedelta = rows[0][0]
+        return offset
 
     async def change_zone(self, name: str) -> None:
         await self.fetch("select set_config('timezone', $1, true)", [name])
