@@ -5,16 +5,20 @@ import secrets
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from textwrap import dedent
 
 import pytest
+import typer.main
 
 # Bodies of reports. The first fails for an n over 127, and the second runs until it is cancelled.
 ECHO = '<parameter name="n" type="INTEGER"/><query name="q">select cast(:n as tinyint) as n</query>'
 ENDLESS = (
     '<query name="q">select 1 as n</query><transform dataset="q">while true do end</transform>'
 )
+# Typer builds the whole tree of commands at each call, which costs more than most commands do.
+_built_once = cache(typer.main.get_command)
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,7 @@ def offline(capsys, monkeypatch, tmp_path):
     """Commands, with an address of the test's own at which nothing listens."""
     from tests.support.servers import free_port
 
+    monkeypatch.setattr(typer.main, "get_command", _built_once)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PRESSRUN_ADDRESS", f"127.0.0.1:{free_port()}")
     return Commands(capsys)
