@@ -231,6 +231,15 @@ async def test_a_date_means_midnight_in_the_sessions_zone(pg):
     assert await pg.rows(sql, {"day": date(2027, 1, 31)}) == [(False,)]
 
 
+async def test_mariadb_is_not_misled_by_a_namesake_in_another_database(maria, mariadb):
+    other = mariadb.new_database().rpartition("/")[2]
+    with mariadb.connect(other) as connection:
+        connection.cursor().execute("create table t (seen timestamp)")
+    maria.run("create table t (seen datetime)")
+
+    assert await maria.rows("select date(seen) from t", time_zone="America/New_York") == []
+
+
 async def test_mariadb_refuses_only_what_needs_a_zone_that_it_lacks(maria):
     maria.run(
         "set time_zone = '+00:00'",

@@ -127,9 +127,11 @@ class MysqlDriver(ThreadedDriver, RangeDriver):
         described = await self._columns(query)
         if self._offset and not zones.never_changes(self.zone):
             hidden = await hazards.view_tokens(self, tokens)
+            words = hazards.words(tokens + hidden)
             found = await self.fetch(
-                "select lower(column_name) from information_schema.columns where data_type = "
-                f"'timestamp' and {_among('table_name', hazards.words(tokens + hidden))}"
+                "select lower(column_name) from information_schema.columns "
+                f"where data_type = 'timestamp' and {_among('table_name', words)} "
+                f"and (table_schema = database() or {_among('table_schema', words)})"
             )
             timestamps = {row[0] for row in found}
             zones.check_needs_no_zone(tokens + hidden, timestamps, self.access.time_zone)
