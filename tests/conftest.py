@@ -16,7 +16,7 @@ def pytest_configure(config):
     config.add_cleanup(environment.undo)
     for name in list(os.environ):
         # Settings are read whatever their letter case.
-        if name.upper().startswith("PRESSRUN_") and not name.startswith("PRESSRUN_TEST_"):
+        if name.upper().startswith("PRESSRUN_"):
             environment.delenv(name)
     home = tempfile.TemporaryDirectory(prefix="pressrun-home-")
     config.add_cleanup(home.cleanup)
@@ -27,7 +27,7 @@ def _skip_if_server_is_missing():
     try:
         return (yield)
     except MissingServer as missing:
-        if os.environ.get("PRESSRUN_TEST_REQUIRE_SERVERS") == "1":
+        if os.environ.get("TEST_REQUIRE_SERVERS") == "1":
             raise
         pytest.skip(str(missing))
 

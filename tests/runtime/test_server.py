@@ -45,6 +45,8 @@ class Moody:
     async def check_access(self, request):
         return Empty()
 
+    get_readable_snapshot = check_access
+
 
 @asynccontextmanager
 async def served(folder, implementation, listen="127.0.0.1:0", **settings):
