@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 _timed_seconds: list[float] = []
@@ -55,6 +55,18 @@ def measure(contender: Callable[..., object], *arguments: object) -> Measurement
     """Call a module-level function in a new process. It should import its libraries itself."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as process:
         return process.submit(_observe, contender, arguments).result()
+
+
+def best_in_turn(*contenders: Callable[[], Measurement], rounds: int = 3) -> list[Measurement]:
+    """Each one's least time and most memory. They take turns, so that noise hits them alike."""
+    measured = [[contender() for contender in contenders] for _ in range(rounds)]
+    return [
+        replace(
+            min(runs, key=lambda run: run.seconds),
+            peak_bytes=max(run.peak_bytes or 0 for run in runs),
+        )
+        for runs in zip(*measured, strict=True)
+    ]
 
 
 @contextmanager

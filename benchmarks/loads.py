@@ -3,11 +3,12 @@
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import psycopg
 
-from benchmarks.harness import Measurement, Result, scaled
-from benchmarks.refresh import REPEATS, ROWS, deployed, execute, within, worker_peak_bytes
+from benchmarks.harness import Measurement, Result, best_in_turn, scaled
+from benchmarks.refresh import ROWS, deployed, execute, within, worker_peak_bytes
 from benchmarks.table import postgresql_sql
 from pressrun.api.refresher.v1.load_pb2 import RunLoadRequest, WatchLoadRunRequest
 from pressrun.api.refresher.v1.load_pb2_grpc import LoadServiceStub
@@ -47,13 +48,13 @@ def run(scale: float) -> Iterator[Result]:
             *_, ended = loads.WatchLoadRun(WatchLoadRunRequest(id=started.id))
             assert not ended.HasField("failure"), ended.failure.message
 
-        def seconds(copy: Callable[[], None], reset: str) -> float:
+        def timed(copy: Callable[[], None], reset: str) -> Measurement:
             execute(target, reset, "checkpoint")
             start = time.perf_counter()
             copy()
             taken = time.perf_counter() - start
             assert _digest(target) == expected, "The copy differs from its source."
-            return taken
+            return Measurement(taken)
 
         expected = _digest(source)
         with_pressrun()  # It creates the table that both fill.
@@ -61,13 +62,11 @@ def run(scale: float) -> Iterator[Result]:
             ("an empty table", "truncate orders", 1.5),
             ("a full table, deleting its rows", "vacuum full orders", None),
         ):
-            # In turns, so that a busy moment of the machine's counts against both.
-            turns = [
-                (seconds(with_pressrun, reset), seconds(lambda: with_psql(source, target), reset))
-                for _ in range(REPEATS)
-            ]
-            ours, pipe = map(min, zip(*turns, strict=True))
-            ours, pipe = Measurement(ours, worker_peak_bytes(pressrun)), Measurement(pipe)
+            ours, pipe = best_in_turn(
+                partial(timed, with_pressrun, reset),
+                partial(timed, lambda: with_psql(source, target), reset),
+            )
+            ours = Measurement(ours.seconds, worker_peak_bytes(pressrun))
             work = f"Load {rows:,} rows into {what}"
             yield Result(work, "Pressrun", ours)
             yield Result(work, "psql COPY piped to psql COPY", pipe, within(ours, pipe, most))

@@ -10,6 +10,7 @@ from benchmarks.harness import (
     Measurement,
     Result,
     Verdict,
+    best_in_turn,
     faster,
     measure,
     scaled,
@@ -45,7 +46,7 @@ def _measure(contender, pages: int) -> Measurement:
     rows = pages * ROWS_PER_PAGE
     with tempfile.TemporaryDirectory() as folder:
         target = Path(folder, "orders.pdf")
-        measurement = measure(contender, parquet_file(rows), target)
+        (measurement,) = best_in_turn(lambda: measure(contender, parquet_file(rows), target))
         with pdfplumber.open(target) as pdf:
             assert len(pdf.pages) == pages, f"{contender.__name__} wrote {len(pdf.pages)} pages"
             last_page = pdf.pages[-1].extract_text()

@@ -6,12 +6,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import (
     Measurement,
     Result,
     Verdict,
+    best_in_turn,
     measure,
     scaled,
     timed,
@@ -62,8 +64,10 @@ def _on_stored_rows(rows: int) -> Iterator[Result]:
         folder = Path(name)
         manifests = {"o": _store(folder, "o", rows), "c": _store(folder, "c", CUSTOMERS)}
         for title, (body, sql) in _WORK.items():
-            ours = measure(with_pressrun, folder, manifests, body)
-            peer = measure(with_duckdb, folder, sql)
+            ours, peer = best_in_turn(
+                partial(measure, with_pressrun, folder, manifests, body),
+                partial(measure, with_duckdb, folder, sql),
+            )
             assert ours.value == peer.value, f"{title}: the numbers of rows differ."
             work, peak = f"{title}, {rows:,} rows", ours.peak_bytes
             lean = Verdict(f"{peak / 2**20:.0f} MB", "< 512 MB", peak < MOST_BYTES)

@@ -4,7 +4,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from benchmarks.harness import (
     Measurement,
     Result,
     Verdict,
+    best_in_turn,
     faster,
     leaner,
     measure,
@@ -26,7 +27,6 @@ from benchmarks.table import postgresql_sql
 
 ROWS = 2_000_000
 CHANGES = 1_000
-REPEATS = 3
 WORKER_BYTES = 250e6
 
 _VIEWS = """
@@ -59,10 +59,12 @@ def run(scale: float) -> Iterator[Result]:
     rows = scaled(ROWS, scale)
     with Postgres() as source:
         url = source.new_database()
-        execute(url, postgresql_sql(rows * 10, "big"), "vacuum big")
+        execute(url, postgresql_sql(rows * 10, "big"), "checkpoint", "vacuum big")
         for profile in ("embedded", "cluster"):
             execute(url, "drop table if exists orders", postgresql_sql(rows))
-            execute(url, "create index on orders (placed_at)", "vacuum orders", "checkpoint")
+            # Until the commit has been flushed, a vacuum cannot mark the pages as all visible.
+            execute(url, "create index on orders (placed_at)", "checkpoint", "vacuum orders")
+            execute(url, "checkpoint")
             with deployed(profile) as pressrun:
                 (pressrun.folder / "views.yaml").write_text(_VIEWS.format(url=url))
                 pressrun.command("apply", "views.yaml")
@@ -81,9 +83,11 @@ def _profile(pressrun, name: str, url: str, rows: int) -> Iterator[Result]:
         return Measurement(seconds, worker_peak_bytes(pressrun))
 
     work = f"Full refresh, {rows:,} rows"
-    full = _best(lambda: refresh("orders", rows))
-    peer = _best(lambda: measure(with_connectorx, url, rows))
-    floor = _best(lambda: with_psql(url))
+    full, peer, floor = best_in_turn(
+        lambda: refresh("orders", rows),
+        lambda: measure(with_connectorx, url, rows),
+        lambda: with_psql(url),
+    )
     yield Result(work, name, full)
     yield Result(work, "ConnectorX, 2 partitions, and Parquet", peer, faster(full, peer, times=1))
     yield Result(work, "psql COPY to /dev/null", floor, within(full, floor, 1.5))
@@ -108,7 +112,7 @@ def _profile(pressrun, name: str, url: str, rows: int) -> Iterator[Result]:
         ("merged", "changes in every file", rows // changes, None),
     ):
         client.view(view).refresh(full=True)
-        partial = _best(lambda view=view, stride=stride: merge(view, stride))
+        (partial,) = best_in_turn(lambda view=view, stride=stride: merge(view, stride))
         work = f"Partial refresh, {changes:,} {what}"
         yield Result(work, name, partial, within(partial, full, most))
 
@@ -141,12 +145,6 @@ def execute(url: str, *statements: str) -> None:
     with psycopg.connect(url, autocommit=True) as connection:
         for statement in statements:
             connection.execute(statement)
-
-
-def _best(contender: Callable[[], Measurement]) -> Measurement:
-    """The least time and the most memory of a few runs."""
-    runs = [contender() for _ in range(REPEATS)]
-    return Measurement(min(r.seconds for r in runs), max(r.peak_bytes or 0 for r in runs))
 
 
 def within(ours: Measurement, other: Measurement, most: float | None) -> Verdict:
