@@ -6,7 +6,6 @@ engine would bring the numbers of a column to one scale, and cannot hold some at
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
 
 from pressrun.definition.query.model import DeclarativeQuery, Input
 from pressrun.tables.parquet import StoredDataset
@@ -15,6 +14,7 @@ from pressrun_refresher.queries.conditions import RunValues
 from pressrun_refresher.queries.engine import Engine, Workspace
 from pressrun_refresher.queries.expressions import Expressions
 from pressrun_refresher.queries.rows import Rows
+from pressrun_refresher.queries.staging import row_numbers
 
 _INPUT = Input("these rows", alias=".")
 """No column's name can be taken for one with this alias in front."""
@@ -39,7 +39,7 @@ def find_page(
         page = f"select p0 from ({ranked}) where rank between {offset + 1} and {offset + size}"
         first_page = f"select p0 from ({sql}) {ordered} limit {size}"
         found = engine.rows(f"{page} order by rank" if offset else first_page)
-    return _row_numbers(dataset, [position for (position,) in found]), count
+    return row_numbers(dataset, [position for (position,) in found]), count
 
 
 def find_values(
@@ -52,7 +52,7 @@ def find_values(
             f"select min(p0), count(*) from ({rows.filtered()}) group by {value} "
             f"order by {value} nulls first limit {most}"
         )
-    return _row_numbers(dataset, [row[0] for row in found]), [row[1] for row in found]
+    return row_numbers(dataset, [row[0] for row in found]), [row[1] for row in found]
 
 
 @contextmanager
@@ -60,9 +60,3 @@ def _matching(dataset: StoredDataset, criteria: Criteria, workspace: Workspace) 
     query = DeclarativeQuery("rows", _INPUT, filters=criteria.filters)
     with Engine(workspace) as engine:
         yield Rows(query, {0: dataset}, Expressions(engine, RunValues({}, criteria.now)))
-
-
-def _row_numbers(dataset: StoredDataset, positions: Sequence[int]) -> list[int]:
-    """From values of `staging.POSITION`."""
-    starts = [0, *accumulate(file.row_count for file in dataset.manifest.files)]
-    return [starts[file] + row for file, row in (divmod(each, 2**32) for each in positions)]

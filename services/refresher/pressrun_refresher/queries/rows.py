@@ -17,7 +17,7 @@ from pressrun_refresher.queries.conditions import is_left_out
 from pressrun_refresher.queries.engine import MAX_DIGITS
 from pressrun_refresher.queries.expressions import Expressions
 from pressrun_refresher.queries.fields import Fields, may_be_missing
-from pressrun_refresher.queries.staging import POSITION, stage
+from pressrun_refresher.queries.staging import stage
 
 
 class Rows:
@@ -138,7 +138,7 @@ class Rows:
             if column.name in staged.places:
                 self._unscaled.append(column.sql)
                 listed.append(f"{staged.places[column.name]} as {column.sql}_places")
-        sql = f"select {', '.join(listed)}, {POSITION} as p{place} from {staged.scan}"
+        sql = f"select {', '.join(listed)}, {staged.position} as p{place} from {staged.scan}"
         for column, held in zip(columns, self._engine.types(sql), strict=False):
             self.expressions.declare(column.sql, held)
         tests = list(self._own_tests(place))

@@ -1,9 +1,9 @@
 """Datasets as Parquet files in an engine's folder, where DuckDB can scan them again and again."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,9 +16,6 @@ from pressrun.tables.dataset import Dataset
 from pressrun.tables.parquet import StoredDataset, check_file, read_file
 from pressrun_refresher.queries.engine import MAX_DIGITS, Engine
 
-POSITION = "(file_index::bigint << 32) + file_row_number"
-"""Over a `Staged.scan`, a number that rises in the order of the rows."""
-
 _FETCHES_AT_ONCE = 4
 
 
@@ -26,6 +23,8 @@ _FETCHES_AT_ONCE = 4
 class Staged:
     scan: str
     """What to select from."""
+    position: str
+    """SQL for a number that rises in the order of the rows."""
     values: Mapping[str, str]
     """SQL for each column, by its name. Numbers that were kept as text are decimals here."""
     places: Mapping[str, str]
@@ -59,7 +58,23 @@ def stage(engine: Engine, name: str, dataset: Dataset) -> Staged:
         if kind_of(column) is Kind.NUMBER:
             values[column.name] = _as_decimal(engine, scan, f"c{index}", f"{column.name} of {name}")
             places[column.name] = f"length(split_part(c{index}, '.', 2))"
-    return Staged(scan, values, places)
+    # It breaks ties in every sort, which is much quicker with a short key.
+    held = "integer" if _stride(dataset) * len(paths) < 2**31 else "bigint"
+    position = f"(file_index::{held} * {_stride(dataset)} + file_row_number::{held})"
+    return Staged(scan, position, values, places)
+
+
+def row_numbers(dataset: StoredDataset, positions: Sequence[int]) -> list[int]:
+    """From values of `Staged.position`, counted from 0."""
+    starts = [0, *accumulate(file.row_count for file in dataset.manifest.files)]
+    stride = _stride(dataset)
+    return [starts[each // stride] + each % stride for each in positions]
+
+
+def _stride(dataset: Dataset) -> int:
+    """The most rows in one staged file."""
+    files = dataset.manifest.files if isinstance(dataset, StoredDataset) else ()
+    return max((file.row_count for file in files), default=dataset.row_count)
 
 
 def _fetch(engine: Engine, dataset: StoredDataset, folder: Path) -> list[Path]:
