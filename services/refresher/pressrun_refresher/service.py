@@ -110,7 +110,14 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
                 SnapshotReleased: snapshots.on_snapshot_released,
                 RefreshDue: timing.on_refresh_due,
             },
-            loops=[*runner.loops, desk.loop, timing.loop, starting.loop, collection.loop],
+            loops=[
+                *runner.loops,
+                stages.loop,
+                desk.loop,
+                timing.loop,
+                starting.loop,
+                collection.loop,
+            ],
             levels=LEVELS,
         )
 

@@ -43,9 +43,6 @@ Publication = Callable[[Connection, datetime], int]
 """Runs in the fenced commit that ends the pipeline, and returns the result's row count."""
 Program = Callable[["Attempt"], Awaitable[Publication]]
 
-# This replica's own commits wake a waiter at once. This is for the other replicas'.
-_STAGE_SECONDS = 0.1
-
 
 @dataclass(frozen=True)
 class Replica:
@@ -160,12 +157,8 @@ class Attempt:
             granted = (grant.id, grant.login.resolved.connection_id) if grant else (None, None)
             return stages.begin(tx, self.pipeline.id, steps, *granted)
 
-        stage_id = await self.write(begin)
-        async with aclosing(self._database.signals.changes(stage_id, _STAGE_SECONDS)) as changes:
-            while True:
-                await anext(changes)
-                if results := await self._database.read(stages.results, stage_id):
-                    return [unpack(each.result) for each in results]
+        results = await stages.wait_for(await self.write(begin))
+        return [unpack(each.result) for each in results]
 
     def _mark_running(self, tx: Connection, **values: object) -> None:
         row = lifecycle.find(tx, self.pipeline.id)
