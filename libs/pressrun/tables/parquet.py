@@ -77,7 +77,10 @@ class ManifestWriter:
 
 def write_file(blobs: Blobs, key: str, table: pa.Table) -> ParquetFile:
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="snappy", use_dictionary=False)
+    # The quickest settings that still compress.
+    pq.write_table(
+        table, sink, compression="lz4", use_dictionary=False, write_batch_size=BATCH_ROWS
+    )
     data = sink.getvalue().to_pybytes()
     blobs.put(key, data)
     return ParquetFile(

@@ -1,6 +1,7 @@
 """The life of a server process: start, say so, wait for a signal, stop cleanly."""
 
 import asyncio
+import gc
 import signal
 import sys
 from contextlib import AbstractAsyncContextManager
@@ -29,6 +30,7 @@ async def _run(running: AbstractAsyncContextManager[object], with_parent: bool) 
     if with_parent:
         loop.add_reader(sys.stdin, stop.set)
     async with running as started:
+        gc.freeze()  # What is loaded stays, so full collections need not walk it again.
         print(f"ready: {started}", flush=True)
         await stop.wait()
         if with_parent:
