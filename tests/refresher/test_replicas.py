@@ -14,6 +14,7 @@ from pressrun_refresher.pipeline import lifecycle
 from pressrun_refresher.sources.postgres.pool import Pool
 from tests.refresher.support import Shop
 from tests.support.catalog import first_account
+from tests.support.servers import Nats
 from tests.support.stack import running_stack
 
 GATED = "select id, pass(amount) from t"
@@ -22,12 +23,14 @@ SERVICES = ("catalog", "refresher")
 
 @pytest.fixture(scope="module")
 def settings(postgres):
-    return {
-        "database_url": postgres.new_database(),
-        "chunk_rows": 4,
-        "worker_slots": 4,
-        "source_connect_seconds": 4,
-    }
+    with Nats() as nats:
+        yield {
+            "database_url": postgres.new_database(),
+            "nats_url": nats.url,
+            "chunk_rows": 4,
+            "worker_slots": 4,
+            "source_connect_seconds": 4,
+        }
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +84,17 @@ async def test_big_refresh_queues_few_tasks_and_makes_room_for_a_small_one(pg):
     assert ends[0].end_time.ToDatetime() < ends[1].end_time.ToDatetime()
 
 
+async def test_big_refresh_leaves_sessions_and_a_slot_for_a_small_one(pg):
+    await pg.account.connection(pg.connection, pg.db.url, max_sessions=8)
+    pg.numbered(40)
+    small = await pg.view("select 1")
+    with pg.gate():
+        big = (await pg.ask(await pg.view(GATED, key=["id"]))).refresh
+        await pg.at_gate(4)
+        assert (await pg.refresh(small)).row_count == 1
+    assert (await pg.ended(big.id)).row_count == 40
+
+
 async def test_one_session_is_enough_for_a_stream(pg):
     await pg.account.connection(pg.connection, pg.db.url, max_sessions=1)
     pg.numbered(9)
@@ -117,7 +131,7 @@ async def test_replica_that_stops_hands_its_refresh_over(pg, second):
 
 
 async def test_workers_that_stay_connected_are_counted(pg, second, monkeypatch):
-    await pg.account.connection(pg.connection, pg.db.url, max_sessions=8)
+    await pg.account.connection(pg.connection, pg.db.url, max_sessions=10)
     pg.numbered(80)
     opened, counts, connect = [], [], Pool.connect
 
@@ -136,7 +150,7 @@ async def test_workers_that_stay_connected_are_counted(pg, second, monkeypatch):
         started = [await pg.ask(name) for name in others]
         await pg.at_gate(2)
     assert [(await pg.ended(each.refresh.id)).row_count for each in started] == [12, 12]
-    assert max(counts) <= 8
+    assert max(counts) <= 10
 
 
 async def test_connection_test_waits_its_turn_for_a_session(pg, second):

@@ -16,6 +16,7 @@ from pressrun.runtime.service import Service
 from pressrun.runtime.settings import Settings
 from pressrun.runtime.state.database import after_commit
 from pressrun.runtime.tasks.desk import TaskDesk
+from pressrun.runtime.tasks.queues import Lane
 from pressrun.runtime.tasks.replica import WorkerDefinition, working
 from pressrun.runtime.tasks.scratch import scratch_root
 from tests.runtime.toy import toy
@@ -50,8 +51,9 @@ class Office:
     def failed(self, tx, task, error, now):
         after_commit(tx, lambda: self.ends.append((task.owner, error.reason, task.attempt)))
 
-    def add(self, word):
-        return self.runtime.database.write(self.runtime.tasks.add, word, StringValue(value=word))
+    def add(self, word, lane=Lane.USUAL):
+        payload = StringValue(value=word)
+        return self.runtime.database.write(self.runtime.tasks.add, word, payload, lane)
 
     def claim(self, task_id):
         return self.stub.ClaimTask(pb.ClaimTaskRequest(task_id=task_id, worker="by hand"))
@@ -226,3 +228,27 @@ def test_a_dead_workers_folder_is_removed_and_a_living_ones_is_not(tmp_path):
     with scratch_root(tmp_path) as living, scratch_root(tmp_path) as newcomer:
         assert set(tmp_path.iterdir()) == {living, newcomer, unrelated}
     assert list(tmp_path.iterdir()) == [unrelated]
+
+
+@pytest.mark.parametrize(("filling", "other"), [(Lane.BULK, Lane.USUAL), (Lane.USUAL, Lane.BULK)])
+async def test_a_task_passes_the_backlog_of_the_other_lane(office, filling, other):
+    started, go_on = [], asyncio.Event()
+
+    async def handle(work, job):
+        started.append(work.value)
+        if work.value != "passing":
+            await go_on.wait()
+        return work
+
+    async def slots_are_taken():
+        return len(started) == 2
+
+    async with office.worker(handle):
+        for number in range(4):
+            await office.add(f"slow {number}", filling)
+        await eventually(slots_are_taken)
+        await office.add("passing", other)
+        assert await office.ended(1) == [("passing", "passing", 1)]
+        assert len(started) == 3
+        go_on.set()
+        assert len(await office.ended(5)) == 5

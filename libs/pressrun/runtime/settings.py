@@ -105,7 +105,7 @@ class Settings(AddressSettings):
     task_retry_seconds: PositiveFloat = 1
     """The delay before a task's second attempt. Doubles with each further one."""
     worker_slots: PositiveInt = 2
-    """Tasks that one worker process runs at once."""
+    """Tasks that one worker runs at once, and one more if big and small work would else wait."""
     rpc_seconds: PositiveFloat = 60
     """The longest that a call may take, unless it is a stream."""
     shutdown_seconds: PositiveFloat = 5

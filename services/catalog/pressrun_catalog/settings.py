@@ -40,7 +40,7 @@ class CatalogSettings(Settings, PackageLimits):
     """How long entries of the audit log are kept."""
     max_description_characters: PositiveInt = 500
     """The length of a role's or a token's description."""
-    connection_sessions: PositiveInt = 8
+    connection_sessions: PositiveInt = 10
     """Sessions that may be open on a connection at once, unless it sets `max_sessions`."""
     connection_schemes: str = "postgresql,postgres,mysql,mariadb,sqlite,file,s3"
     """The URL schemes that connections may use, separated by commas."""

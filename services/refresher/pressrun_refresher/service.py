@@ -112,7 +112,6 @@ async def _open(runtime: Runtime[RefresherSettings]) -> AsyncIterator[Service]:
             },
             loops=[
                 *runner.loops,
-                stages.loop,
                 desk.loop,
                 timing.loop,
                 starting.loop,

@@ -13,7 +13,7 @@ from pressrun.runtime.loops import in_background, run_loop
 from pressrun.runtime.rpc.peers import Peers
 from pressrun.runtime.settings import SERVICES, Settings
 from pressrun.runtime.signals import Signals
-from pressrun.runtime.tasks.queues import task_queue
+from pressrun.runtime.tasks.queues import Lane, task_queue
 from pressrun.runtime.tasks.scratch import scratch_root
 from pressrun.runtime.tasks.worker import TaskHandlers, Worker
 from pressrun.runtime.telemetry.endpoint import serving_metrics
@@ -55,11 +55,15 @@ async def working(
         worker = Worker(
             definition.stub(peers.channel),
             await stack.enter_async_context(definition.open(runtime)),
-            bus.consumer(task_queue(definition.service), settings.lease_seconds),
+            {
+                lane: bus.consumer(task_queue(definition.service, lane), settings.lease_seconds)
+                for lane in Lane
+            },
             stack.enter_context(scratch_root(settings.temp_dir)),
             settings.worker_slots,
         )
         await stack.enter_async_context(serving_metrics(settings.metrics_address))
         stack.push_async_callback(worker.close, settings.shutdown_seconds)
-        await stack.enter_async_context(in_background(run_loop(worker.loop, Signals(), utc_now)))
+        taking = (run_loop(loop, Signals(), utc_now) for loop in worker.loops)
+        await stack.enter_async_context(in_background(*taking))
         yield

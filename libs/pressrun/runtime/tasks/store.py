@@ -15,7 +15,7 @@ from pressrun.runtime.ids import new_id
 from pressrun.runtime.messages import pack, unpack
 from pressrun.runtime.state import claims
 from pressrun.runtime.state.tables import tasks
-from pressrun.runtime.tasks.queues import task_queue
+from pressrun.runtime.tasks.queues import Lane, task_queue
 
 # These run for every task, and building a statement costs more than running it.
 _INSERT = insert(tasks)
@@ -51,16 +51,15 @@ class Tasks:
 
     def __init__(self, service: str, outbox: Outbox, lease_seconds: float) -> None:
         self.service = service
-        self._queue = task_queue(service)
         self._outbox = outbox
         self._lease_seconds = lease_seconds
 
-    def add(self, tx: Connection, owner: str, payload: Message) -> str:
+    def add(self, tx: Connection, owner: str, payload: Message, lane: Lane = Lane.USUAL) -> str:
         """Queue a task. Its payload is stored in the clear, so it must hold no secret."""
         task_id = new_id()
         row = {"id": task_id, "owner": owner, "payload": pack(payload)}
         tx.execute(_INSERT, {**row, "attempt": 0, "lost_worker": False, "row_count": 0})
-        self._issue(tx, task_id)
+        self._issue(tx, task_id, lane)
         return task_id
 
     def cancel(self, tx: Connection, owner: str) -> None:
@@ -104,10 +103,12 @@ class Tasks:
         freed = update(tasks).where(_held(claim)).values(**claims.UNCLAIMED, row_count=0, **values)
         if tx.execute(freed).rowcount != 1:
             raise _claim_lost()
-        self._issue(tx, claim.task_id, delay_seconds)
+        # Whatever its lane was, the rest of its work is now waiting for it.
+        self._issue(tx, claim.task_id, Lane.USUAL, delay_seconds)
 
-    def _issue(self, tx: Connection, task_id: str, delay_seconds: float = 0) -> None:
-        self._outbox.send(tx, self._queue, task_id, TaskReady(task_id=task_id), delay_seconds)
+    def _issue(self, tx: Connection, task_id: str, lane: Lane, delay_seconds: float = 0) -> None:
+        queue = task_queue(self.service, lane)
+        self._outbox.send(tx, queue, task_id, TaskReady(task_id=task_id), delay_seconds)
 
 
 def _held(claim: Claim) -> ColumnElement[bool]:

@@ -8,6 +8,7 @@ import socket
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,6 +23,7 @@ from pressrun.runtime.failures import to_failure, unexpected
 from pressrun.runtime.loops import Loop, in_background
 from pressrun.runtime.messages import pack, unpack
 from pressrun.runtime.tasks.job import Job
+from pressrun.runtime.tasks.queues import Lane
 from pressrun.runtime.tasks.slots import Slots
 from pressrun.runtime.telemetry.tracing import resuming, step
 
@@ -51,33 +53,35 @@ class Worker:
         self,
         service: TaskService,
         handlers: TaskHandlers,
-        consumer: Consumer,
+        consumers: Mapping[Lane, Consumer],
         scratch_root: Path,
         slot_count: int,
     ) -> None:
         self._service = service
         self._handlers = handlers
-        self._consumer = consumer
+        self._consumers = consumers
         self._scratch_root = scratch_root
         self._slot_count = slot_count
         self._slots = Slots()
-        self._running: set[asyncio.Task[None]] = set()
+        self._running: dict[asyncio.Task[None], Lane] = {}
         self._name = f"{socket.gethostname()}:{os.getpid()}"
 
     @property
-    def loop(self) -> Loop:
-        return Loop("take tasks", self.take_task, _RETRY_SECONDS)
+    def loops(self) -> list[Loop]:
+        return [
+            Loop(f"take {lane}", partial(self.take_task, lane), _RETRY_SECONDS) for lane in Lane
+        ]
 
-    async def take_task(self, now: datetime) -> int:
-        """Fetch only with a slot free, so that a task never waits here while others are idle."""
-        if len(self._running) >= self._slot_count:
+    async def take_task(self, lane: Lane, now: datetime) -> int:
+        """Fetch only with room for it, so that a task never waits here while others are idle."""
+        if len(self._running) >= self._slot_count and lane in self._running.values():
             await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
             return 1
         await self._slots.wait_until_open()
-        for message in await self._consumer.fetch(1, _FETCH_SECONDS):
+        for message in await self._consumers[lane].fetch(1, _FETCH_SECONDS):
             task = asyncio.create_task(self._take(message))
-            self._running.add(task)
-            task.add_done_callback(self._running.discard)
+            self._running[task] = lane
+            task.add_done_callback(self._running.pop)
         return 1  # The fetch does the waiting.
 
     async def close(self, grace_seconds: float) -> None:

@@ -20,9 +20,11 @@ from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.tables import grants
 
 ADMISSION_SECONDS = 0.2
-"""How often a waiter looks for room that another replica, or an expiry, has made."""
+"""How often the first in line looks for room that an expiry has made."""
 # Workers and replicas hear of a cancellation at their next renewal, which is within a second.
 _CLOSING = timedelta(seconds=1.5)
+# Under a limit that can spare them, a holder and a task are kept free for the next to come.
+_SPARE, _ROOMY = 2, 8
 _ON_CONNECTION = (
     select(grants).where(grants.c.connection_id == bindparam("connection")).order_by(grants.c.id)
 )
@@ -139,10 +141,11 @@ def _share(
     if own is None:  # Its attempt has just ended.
         return Share(0), Share(0)
     awaited = sum(_least(row) for row in rows if not row.tasks)
-    room = own.max_sessions - (_in_use(rows) - own.tasks) - awaited
+    spare = _SPARE if own.max_sessions >= _ROOMY else 0
+    room = own.max_sessions - (_in_use(rows) - own.tasks) - max(awaited, spare)
     lingerers = own.lingerers
     # An idle session saves less than a task gains: each lingerer must leave two tasks, and one
-    # to spare. With a holder, a limit of 8 is then 5 tasks and 2 lingerers.
+    # to spare. With a holder, a limit of 10 is then 5 tasks and 2 lingerers.
     if worker and worker not in lingerers and room > max(busy, 2 * (len(lingerers) + 1) + 1):
         lingerers, room = [*lingerers, worker], room - 1
     return Share(own.tasks, own.lingerers), Share(max(1, busy, min(wanted, room)), lingerers)

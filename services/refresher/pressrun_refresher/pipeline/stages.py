@@ -16,8 +16,8 @@ from pressrun.api.refresher.v1.work_pb2 import Step, StepResult
 from pressrun.runtime.errors import Aborted, PressrunError
 from pressrun.runtime.failures import from_failure, to_failure
 from pressrun.runtime.ids import new_id
-from pressrun.runtime.loops import Loop
 from pressrun.runtime.service import Runtime
+from pressrun.runtime.tasks.queues import Lane
 from pressrun.runtime.tasks.store import Task
 from pressrun_refresher.pipeline.grants import Grants, Share
 from pressrun_refresher.pipeline.logins import Logins
@@ -36,13 +36,6 @@ _NEXT_STEPS = (
     .where(_STEPS, steps.c.position >= bindparam("start"), steps.c.position < bindparam("end"))
     .order_by(steps.c.position)
 )
-_UNDER_WAY = select(stages.c.id).where(
-    stages.c.done_count < stages.c.step_count, stages.c.failure.is_(None)
-)
-
-# This replica's own commits wake a waiter at once. One shared look finds the other replicas'.
-_NOTICE_SECONDS = 0.1
-_OWN_LOOK_SECONDS = 5
 
 
 def claim_lost() -> Aborted:
@@ -58,11 +51,6 @@ class Stages:
         self._most_tasks = runtime.settings.max_plan_tasks
         self._grants = Grants(runtime)
         self._logins = logins
-        self._awaited: set[str] = set()
-
-    @property
-    def loop(self) -> Loop:
-        return Loop("notice stages", self.notice_ended, _NOTICE_SECONDS)
 
     def begin(
         self,
@@ -86,23 +74,11 @@ class Stages:
         return stage_id
 
     async def wait_for(self, stage_id: str) -> Sequence[StepResult]:
-        changes = self._database.signals.changes(stage_id, _OWN_LOOK_SECONDS)
-        self._awaited.add(stage_id)
-        try:
-            async with aclosing(changes):
-                while True:
-                    await anext(changes)
-                    if results := await self._database.read(self._results, stage_id):
-                        return results
-        finally:
-            self._awaited.discard(stage_id)
-
-    async def notice_ended(self, now: datetime) -> int:
-        if awaited := set(self._awaited):
-            under_way = await self._database.read(lambda tx: tx.scalars(_UNDER_WAY).all())
-            for stage_id in awaited.difference(under_way):
-                self._database.signals.fire(stage_id)
-        return 0
+        async with aclosing(self._database.signals.changes(stage_id)) as changes:
+            while True:
+                await anext(changes)
+                if results := await self._database.read(self._results, stage_id):
+                    return results
 
     def _results(self, tx: Connection, stage_id: str) -> Sequence[StepResult] | None:
         """`None` while it is under way. Raises the error of a task that has failed."""
@@ -170,6 +146,7 @@ class Stages:
         """`worker` has just read a chunk, and may well read another."""
         busy = stage.queued_count - stage.done_count
         share = Share(min(self._most_tasks, stage.step_count - stage.done_count))
+        lane = Lane.BULK if stage.step_count > self._most_tasks else Lane.USUAL
         if stage.grant_id:
             share = self._grants.resize(
                 tx, stage.grant_id, stage.connection_id, busy, share.tasks, worker
@@ -180,7 +157,7 @@ class Stages:
             for step in tx.scalars(_NEXT_STEPS, span).all():
                 if share.lingerers:
                     step.source.lingerers.extend(share.lingerers)
-                self._tasks.add(tx, stage.pipeline_id, step)
+                self._tasks.add(tx, stage.pipeline_id, step, lane)
             tx.execute(_SET_STAGE, {"stage": stage.id, "queued_count": end})
 
 

@@ -42,7 +42,7 @@ class Connection(_message.Message):
     for the password, and sending such a URL back unchanged keeps the password.
     """
     max_sessions: _builtins.int
-    """How many sessions may be open at once, across all workers. 0: PRESSRUN_CONNECTION_SESSIONS (8)."""
+    """How many sessions may be open at once, across all workers. 0: PRESSRUN_CONNECTION_SESSIONS (10)."""
     writable: _builtins.bool
     """Whether loads may write to it, as far as the database lets each login. PostgreSQL and SQLite
     only. Queries of reports and views stay read-only.
