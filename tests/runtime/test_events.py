@@ -1,5 +1,8 @@
 """An event that was committed reaches its consumer, whatever the bus does."""
 
+import asyncio
+from contextlib import aclosing
+
 import pytest
 from sqlalchemy import func, select
 
@@ -118,3 +121,26 @@ async def test_wiping_the_bus_loses_nothing(tmp_path):
             async with pair.consumer():
                 await until_confirmed(sender)
     assert set(pair.received) == {"before the wipe", "while it was down"}
+
+
+async def test_a_signal_wakes_the_other_replicas_also_after_the_bus_has_restarted(tmp_path):
+    async def wakes(heard, signals):
+        """Fired again and again, as a signal is lost on a replica that is not listening yet."""
+
+        async def fire():
+            signals.fire("a run")
+            return woken.done()
+
+        async with aclosing(heard.changes("a run", every=3600)) as changes:
+            await anext(changes)
+            woken = asyncio.ensure_future(anext(changes))
+            await eventually(fire)
+
+    with Nats() as nats:
+        pair = Pair(tmp_path, nats_url=nats.url)
+        async with pair.sender() as one, pair.sender() as other:
+            replicas = [host.runtimes["renderer"].database.signals for host in (one, other)]
+            await wakes(*replicas)
+            nats.wipe()
+            nats.start()
+            await wakes(*reversed(replicas))

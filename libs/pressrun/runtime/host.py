@@ -16,6 +16,7 @@ from pressrun.runtime.cipher import Cipher
 from pressrun.runtime.clock import Clock, utc_now
 from pressrun.runtime.events.inbox import Inbox
 from pressrun.runtime.events.outbox import Outbox
+from pressrun.runtime.events.relay import Relay
 from pressrun.runtime.loops import in_background, run_loop
 from pressrun.runtime.rpc.auth import Authenticator
 from pressrun.runtime.rpc.peers import Peers
@@ -115,6 +116,7 @@ async def _looping(
     database, settings = runtime.database, runtime.settings
     inbox = Inbox(name, service.events, database, runtime.outbox, bus, settings.lease_seconds)
     loops = [*runtime.outbox.loops, *inbox.loops, *service.loops]
+    loops += Relay(name, database.signals, bus, loops).loops
     async with AsyncExitStack() as stack:
         stack.push_async_callback(inbox.close, settings.shutdown_seconds)
         with structlog.contextvars.bound_contextvars(service=name):

@@ -63,6 +63,12 @@ class EmbeddedBus:
         check_queue(queue)
         return _Consumer(self._thread, self._doorbell, self._poll_seconds, queue, ack_seconds)
 
+    async def broadcast(self, topic: str, data: bytes) -> None:
+        """Reaches nobody: hints are for a service's other replicas, and `up` runs only one."""
+
+    async def listen(self, topic: str, hear: Callable[[bytes], None]) -> None:
+        await asyncio.Future()
+
     async def close(self) -> None:
         try:
             await self._thread.close()

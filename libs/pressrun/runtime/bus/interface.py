@@ -5,7 +5,7 @@ also come twice, late or out of order, or be lost with the bus's storage. Every 
 `Unavailable` while the bus cannot be reached, and works again once it can.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -43,5 +43,11 @@ class Bus(Protocol):
         """Return once the bus has stored them, whether or not their queues have consumers yet."""
 
     def consumer(self, queue: str, ack_seconds: float) -> Consumer: ...
+
+    async def broadcast(self, topic: str, data: bytes) -> None:
+        """Offer a hint to all who listen now. It is not stored, and may reach none of them."""
+
+    async def listen(self, topic: str, hear: Callable[[bytes], None]) -> None:
+        """Pass on the topic's hints, until cancelled."""
 
     async def close(self) -> None: ...

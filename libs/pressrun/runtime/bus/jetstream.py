@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,6 +18,9 @@ from pressrun.runtime.bus.nats_link import NatsLink
 from pressrun.runtime.bus.settings import BusSettings
 from pressrun.runtime.bus.work_stream import WorkStream
 from pressrun.runtime.errors import PressrunError, Unavailable
+
+# One token longer than the stream's subjects, so that nothing is stored.
+_HINTS = "pressrun.hints.{topic}"
 
 
 class JetStreamBus:
@@ -42,6 +46,24 @@ class JetStreamBus:
     def consumer(self, queue: str, ack_seconds: float) -> Consumer:
         check_queue(queue)
         return _Consumer(self, queue, ack_seconds)
+
+    async def broadcast(self, topic: str, data: bytes) -> None:
+        link = (await self.stream()).link
+        await link.call(link.client.publish(_HINTS.format(topic=topic), data))
+
+    async def listen(self, topic: str, hear: Callable[[bytes], None]) -> None:
+        link = (await self.stream()).link
+        subscription = await link.call(link.client.subscribe(_HINTS.format(topic=topic)))
+
+        async def pass_on() -> None:
+            async for message in subscription.messages:
+                hear(message.data)
+
+        try:
+            await link.call(pass_on(), extra_seconds=math.inf)
+        finally:
+            with suppress(Unavailable):
+                await link.call(subscription.unsubscribe())
 
     async def close(self) -> None:
         self._closed = True

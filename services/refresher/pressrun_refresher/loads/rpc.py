@@ -86,16 +86,10 @@ class LoadService:
 
         return await self._database.read(read)
 
-    async def watch_load_run(
+    def watch_load_run(
         self, request: pb.WatchLoadRunRequest, caller: Caller
     ) -> AsyncIterator[pb.LoadRun]:
-        run = pb.LoadRun()
-        async with self._lifecycle.changes(request.id) as changes:
-            while not run.HasField("end_time"):
-                await anext(changes)
-                sent, run = run, await self._database.read(store.get_run, caller, request.id)
-                if run != sent:
-                    yield run
+        return self._lifecycle.watch(request.id, lambda tx: store.get_run(tx, caller, request.id))
 
     async def cancel_load_run(self, request: pb.CancelLoadRunRequest, caller: Caller) -> pb.LoadRun:
         def cancel(tx: Connection) -> pb.LoadRun:

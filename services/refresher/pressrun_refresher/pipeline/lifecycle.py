@@ -1,17 +1,19 @@
 """A pipeline's changes of state. Each takes a row that its transaction has locked."""
 
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Row, select, update
 
+from pressrun.api.refresher.v1.load_pb2 import LoadRun
 from pressrun.api.refresher.v1.refresh_pb2 import Refresh
 from pressrun.runtime.errors import Cancelled, PressrunError
 from pressrun.runtime.failures import to_failure
 from pressrun.runtime.service import Runtime
+from pressrun.runtime.signals import LOST_SIGNAL_SECONDS
 from pressrun.runtime.state import claims
 from pressrun.runtime.state.database import insert_if_absent
 from pressrun_refresher.collection import Collection, attempt_folder
@@ -25,7 +27,9 @@ RENEW = "renew pipelines"
 UNFINISHED = pipelines.c.state.in_([Refresh.STATE_QUEUED, Refresh.STATE_RUNNING])
 REMEMBER = timedelta(days=7)
 """How long an ended request stays on record, so that a late copy of its event does nothing."""
-_WATCH_SECONDS = 0.2
+_PROGRESS_SECONDS = 0.2
+
+Watched = TypeVar("Watched", Refresh, LoadRun)
 
 
 class Kind(StrEnum):
@@ -111,13 +115,27 @@ class Lifecycle:
         for row in lock_unfinished(tx, which):
             self.fail(tx, row, error, now)
 
-    def changes(self, pipeline_id: str) -> "aclosing[AsyncGenerator[None, None]]":
-        """Yields now, at each change of state, and often enough to follow the progress."""
-        return aclosing(self._database.signals.changes(pipeline_id, _WATCH_SECONDS))
+    async def watch(
+        self, pipeline_id: str, read: Callable[[Connection], Watched]
+    ) -> AsyncIterator[Watched]:
+        """What `read` gives, now and after each change, until the pipeline has ended."""
+        last: Watched | None = None
+
+        def every() -> float:
+            """Progress has no signal, but a pipeline makes none while it is queued."""
+            return (
+                _PROGRESS_SECONDS if last and last.HasField("start_time") else LOST_SIGNAL_SECONDS
+            )
+
+        async with aclosing(self._database.signals.changes(pipeline_id, every)) as changes:
+            while not (last and last.HasField("end_time")):
+                await anext(changes)
+                if (found := await self._database.read(read)) != last:
+                    yield (last := found)
 
     async def ended(self, pipeline_id: str) -> Row[Any] | None:
         """Wait for its end. `None` if it has been deleted."""
-        async with self.changes(pipeline_id) as changes:
+        async with aclosing(self._database.signals.changes(pipeline_id)) as changes:
             while True:
                 await anext(changes)
                 row = await self._database.read(find, pipeline_id)

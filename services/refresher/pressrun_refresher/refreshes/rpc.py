@@ -76,17 +76,10 @@ class RefreshService:
 
         return await self._database.read(read)
 
-    async def watch_refresh(
+    def watch_refresh(
         self, request: pb.WatchRefreshRequest, caller: Caller
     ) -> AsyncIterator[pb.Refresh]:
-        sent = None
-        async with self._lifecycle.changes(request.id) as changes:
-            async for _ in changes:
-                refresh = await self._database.read(self._get, caller, request.id)
-                if refresh != sent:
-                    yield (sent := refresh)
-                if refresh.HasField("end_time"):
-                    return
+        return self._lifecycle.watch(request.id, lambda tx: self._get(tx, caller, request.id))
 
     async def cancel_refresh(self, request: pb.CancelRefreshRequest, caller: Caller) -> pb.Refresh:
         def cancel(tx: Connection) -> pb.Refresh:

@@ -19,8 +19,6 @@ from pressrun_renderer.runs.retention import Retention
 from pressrun_renderer.runs.starting import Starter
 from pressrun_renderer.settings import RendererSettings
 
-_OTHER_REPLICA_SECONDS = 0.25
-
 
 class RunService:
     def __init__(
@@ -48,7 +46,7 @@ class RunService:
     async def watch_run(self, request: pb.WatchRunRequest, caller: Caller) -> AsyncIterator[pb.Run]:
         last = None
         signals = self._database.signals
-        async for _ in signals.changes(run_signal(request.id), _OTHER_REPLICA_SECONDS):
+        async for _ in signals.changes(run_signal(request.id)):
             run = await self._read(caller, request.id)
             if run != last:
                 yield run
