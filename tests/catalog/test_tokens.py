@@ -54,6 +54,23 @@ async def test_a_token_keeps_to_its_limits(account):
         await create(account, description="x" * 501)
 
 
+async def test_a_token_cannot_make_one_that_outlasts_it_for_its_own_principal(stack, account):
+    await account.bot("nightly")
+    first = await create(account, ttl={"seconds": DAY})
+    holder = await member(stack, first.secret)
+
+    with refused("TTL_OUTLASTS_TOKEN"):
+        await create(holder, principal=holder.name, ttl={"seconds": DAY + 1})
+    usual, short = await create(holder), await create(holder, ttl={"seconds": 60})
+    for_another = await create(holder, principal="nightly")
+
+    def life(made):
+        return made.token.expire_time - made.token.create_time
+
+    assert usual.token.expire_time == first.token.expire_time
+    assert (life(short), life(for_another)) == (timedelta(seconds=60), timedelta(days=90))
+
+
 async def test_revoking_takes_effect_at_once_and_only_once(stack, account):
     user = await account.principal()
     made = await create(user)

@@ -8,8 +8,8 @@ import typer
 from pressrun_cli.calls import Service
 from pressrun_cli.commands.options import AsJson, name_of
 from pressrun_cli.commands.standard import group
-from pressrun_cli.display import Columns, show_list
-from pressrun_cli.output import confirm_done
+from pressrun_cli.display import Columns, field_text, show_list
+from pressrun_cli.output import confirm_done, note
 from pressrun_cli.resources.kinds import PRINCIPALS
 
 TOKENS = Service("catalog", "Token")
@@ -46,10 +46,14 @@ def create(
     description: Annotated[str, typer.Option(help="What it is for.")] = "",
     as_json: AsJson = False,
 ) -> None:
-    """Print a new token. It is not shown again."""
+    """Print a new token. It is not shown again.
+
+    One for yourself lasts no longer than the token that you are using.
+    """
     ttl = {"seconds": days * _DAY_SECONDS} if days else None
     made = TOKENS.call("CreateToken", principal=principal, description=description, ttl=ttl)
     confirm_done(made, made.secret, as_json)
+    note(f"It works until {field_text(made, 'token.expire_time')}.")
 
 
 @app.command("list")

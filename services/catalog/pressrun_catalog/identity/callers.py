@@ -33,7 +33,7 @@ _IN_ACCOUNT = _RIGHTS.where(principals.c.account_id == bindparam("account_id"))
 _BY_ID = _IN_ACCOUNT.where(principals.c.id == bindparam("id"))
 _BY_NAME = _IN_ACCOUNT.where(principals.c.name == bindparam("name"))
 
-_GET_ANOTHER = "Get a new one with `pressrun tokens create`, or from an administrator."
+_GET_ANOTHER = "An administrator can make another with `pressrun tokens create`."
 
 
 def secret_hash(secret: str) -> str:

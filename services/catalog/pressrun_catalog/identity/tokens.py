@@ -17,7 +17,7 @@ from pressrun.api.catalog.v1.token_pb2 import (
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.definition.problems import quoted
 from pressrun.runtime.clock import to_timestamp
-from pressrun.runtime.errors import InvalidArgument, LimitExceeded, NotFound
+from pressrun.runtime.errors import InvalidArgument, LimitExceeded, NotFound, PermissionDenied
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.permissions import Permission, require
 from pressrun.runtime.rpc.paging import fetch_page
@@ -70,7 +70,10 @@ def create(
     principal = _managed(tx, act.caller, request.principal or act.caller.name)
     principals.require_enabled(principal)
     check_description(request.description, settings)
-    return issue(tx, act, principal, request.description, _lifetime(request, settings))
+    lifetime = _lifetime(request, settings)
+    if principal.id == act.caller.principal_id:
+        lifetime = _within_own_token(tx, act, lifetime, is_asked=request.HasField("ttl"))
+    return issue(tx, act, principal, request.description, lifetime)
 
 
 def list_page(tx: Connection, caller: Caller, request: ListTokensRequest) -> ListTokensResponse:
@@ -120,6 +123,25 @@ def _lifetime(request: CreateTokenRequest, settings: CatalogSettings) -> timedel
             f"{variable('max_token_days')}.",
         )
     return timedelta(seconds=seconds)
+
+
+def _within_own_token(
+    tx: Connection, act: Act, lifetime: timedelta, *, is_asked: bool
+) -> timedelta:
+    """A token that could make its own successor would never really expire."""
+    end: datetime | None = tx.scalar(
+        select(tokens.c.expire_time).where(tokens.c.id == act.caller.token_id)
+    )
+    if end is None or act.now + lifetime <= end:
+        return lifetime
+    if is_asked:
+        raise PermissionDenied(
+            "TTL_OUTLASTS_TOKEN",
+            f"The token in use expires at {end:%Y-%m-%dT%H:%M:%SZ}, and cannot give "
+            f"{act.caller.name} one that lasts longer. Ask for less, or have someone "
+            "else with identity:write make it.",
+        )
+    return end - act.now
 
 
 def _get(tx: Connection, account_id: str, token_id: str) -> Token:

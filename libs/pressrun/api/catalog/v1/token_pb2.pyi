@@ -77,7 +77,10 @@ class CreateTokenRequest(_message.Message):
     """What the token is for."""
     @_builtins.property
     def ttl(self) -> _duration_pb2.Duration:
-        """How long it lasts. Default: PRESSRUN_TOKEN_DAYS (90). At most PRESSRUN_MAX_TOKEN_DAYS (3650)."""
+        """How long it lasts. Default: PRESSRUN_TOKEN_DAYS (90). At most PRESSRUN_MAX_TOKEN_DAYS (3650).
+        One for the caller never outlasts the token that asks: the default is cut to fit, and a longer
+        ttl is PERMISSION_DENIED (TTL_OUTLASTS_TOKEN).
+        """
 
     def __init__(
         self,
