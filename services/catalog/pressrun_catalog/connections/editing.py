@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pressrun.refusals import name_taken
 from sqlalchemy import Connection as Transaction
 
 from pressrun.api.catalog.v1.connection_pb2 import Connection, Login, UpdateConnectionRequest
@@ -19,7 +20,6 @@ from pressrun_catalog.connections import store, urls
 from pressrun_catalog.connections.logins import url_rules
 from pressrun_catalog.connections.store import StoredLogin
 from pressrun_catalog.identity import roles
-from pressrun_catalog.refusals import name_taken
 from pressrun_catalog.settings import CatalogSettings
 
 

@@ -1,5 +1,6 @@
 """Who holds which login."""
 
+from pressrun.refusals import not_found
 from sqlalchemy import Connection, select
 
 from pressrun.api.catalog.v1.internal_pb2 import ResolvedLogin
@@ -10,7 +11,6 @@ from pressrun.runtime.errors import PermissionDenied
 from pressrun.runtime.permissions import is_admin
 from pressrun_catalog.connections.urls import UrlRules
 from pressrun_catalog.identity.rights import holds_any
-from pressrun_catalog.refusals import not_found
 from pressrun_catalog.settings import CatalogSettings
 from pressrun_catalog.tables import accounts, connections, logins
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pressrun.refusals import not_found
 from sqlalchemy import Connection as Transaction
 from sqlalchemy import Row, delete, insert, select
 
@@ -18,7 +19,6 @@ from pressrun.runtime.cipher import Cipher
 from pressrun.runtime.clock import from_timestamp, to_timestamp
 from pressrun.runtime.errors import FailedPrecondition
 from pressrun.runtime.rpc.paging import fetch_page
-from pressrun_catalog.refusals import not_found
 from pressrun_catalog.tables import connections, logins
 
 

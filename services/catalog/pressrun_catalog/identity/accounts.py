@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from pressrun.refusals import name_taken
 from sqlalchemy import Connection, select
 
 from pressrun.api.catalog.v1.account_pb2 import (
@@ -21,7 +22,6 @@ from pressrun.runtime.rpc.paging import fetch_page
 from pressrun.runtime.state.database import insert_if_absent
 from pressrun_catalog.audit.log import Act
 from pressrun_catalog.identity import principals, roles, tokens
-from pressrun_catalog.refusals import name_taken
 from pressrun_catalog.tables import accounts
 
 DEFAULT_ADMINISTRATOR = "admin"

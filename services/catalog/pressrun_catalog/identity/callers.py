@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from pressrun.refusals import not_found
 from sqlalchemy import Connection, Row, bindparam, select
 
 from pressrun.api.catalog.v1.internal_pb2 import GetCallerRequest
@@ -17,7 +18,6 @@ from pressrun.runtime.errors import (
 )
 from pressrun.runtime.permissions import Permission, require
 from pressrun_catalog.identity.rights import holds_any, permissions_of, roles_lacking
-from pressrun_catalog.refusals import not_found
 from pressrun_catalog.tables import grants, principals, roles, tokens
 
 # A row for each role. Built once, because every call to every service waits for one of these.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from pressrun.refusals import name_taken, not_found
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from pressrun.api.catalog.v1.principal_pb2 import (
@@ -23,7 +24,6 @@ from pressrun.runtime.rpc.updates import updated
 from pressrun_catalog.audit.log import Act
 from pressrun_catalog.identity import roles
 from pressrun_catalog.identity.rights import require_roles
-from pressrun_catalog.refusals import name_taken, not_found
 from pressrun_catalog.tables import accounts, grants, principals
 
 

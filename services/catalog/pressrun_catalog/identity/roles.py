@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from pressrun.refusals import in_use, name_taken, not_found
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from pressrun.api.catalog.v1.role_pb2 import (
@@ -20,17 +21,15 @@ from pressrun.runtime.rpc.paging import fetch_page
 from pressrun.runtime.rpc.updates import updated
 from pressrun.runtime.state.database import take_turn
 from pressrun_catalog.audit.log import Act
+from pressrun_catalog.identity.descriptions import check_description
 from pressrun_catalog.identity.rights import (
     BUILT_IN_ROLES,
     check_permissions,
     permissions_of,
     require_roles,
 )
-from pressrun_catalog.refusals import check_description, name_taken, not_found
 from pressrun_catalog.settings import CatalogSettings
 from pressrun_catalog.tables import connections, grants, logins, principals, roles
-
-_NAMED_USES = 5
 
 
 def take_access_turn(tx: Connection, act: Act) -> None:
@@ -117,12 +116,7 @@ def remove(tx: Connection, act: Act, name: str, shares: list[str]) -> None:
     take_access_turn(tx, act)
     _changeable(tx, act, name)
     if uses := _uses(tx, act.account_id, name) + shares:
-        more = " and others" if len(uses) > _NAMED_USES else ""
-        raise FailedPrecondition(
-            "ROLE_IN_USE",
-            f"The role {name} is named by {', '.join(uses[:_NAMED_USES])}{more}. "
-            "Remove it there first.",
-        )
+        raise in_use("role", name, uses)
     tx.execute(delete(roles).where(roles.c.account_id == act.account_id, roles.c.name == name))
     act.record(tx, "role.delete", name)
 

@@ -26,9 +26,9 @@ from pressrun_catalog import tables
 from pressrun_catalog.audit.log import Act
 from pressrun_catalog.identity import principals
 from pressrun_catalog.identity.callers import secret_hash
+from pressrun_catalog.identity.descriptions import check_description
 from pressrun_catalog.identity.rights import require_roles
 from pressrun_catalog.identity.roles import take_access_turn
-from pressrun_catalog.refusals import check_description
 from pressrun_catalog.settings import CatalogSettings
 from pressrun_catalog.tables import tokens
 

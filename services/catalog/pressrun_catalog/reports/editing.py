@@ -1,5 +1,6 @@
 """Changes to a report: its draft, its versions, and whether it is archived."""
 
+from pressrun.refusals import name_taken, not_found
 from sqlalchemy import Connection, insert, update
 
 from pressrun.api.catalog.v1.report_pb2 import (
@@ -14,7 +15,6 @@ from pressrun.runtime.errors import Aborted, InvalidArgument
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.state.database import take_turn
 from pressrun_catalog.audit.log import Act
-from pressrun_catalog.refusals import name_taken, not_found
 from pressrun_catalog.reports import store
 from pressrun_catalog.reports.packages import Content
 from pressrun_catalog.reports.store import StoredReport

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pressrun.refusals import not_found
 from sqlalchemy import Connection, Row, select
 
 from pressrun.api.catalog.v1.internal_pb2 import ResolvedReport, ResolveReportRequest
@@ -19,7 +20,6 @@ from pressrun.api.catalog.v1.report_pb2 import (
 from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
 from pressrun.runtime.rpc.paging import fetch_page
-from pressrun_catalog.refusals import not_found
 from pressrun_catalog.tables import drafts, reports, versions
 
 _WITH_DRAFT = select(reports, drafts.c.digest, drafts.c.etag).join(drafts)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
 
+from pressrun.refusals import name_taken, not_found
 from sqlalchemy import Connection
 
 from pressrun.api.common.v1.common_pb2 import Caller
@@ -11,7 +12,7 @@ from pressrun.api.delivery.v1.recipient_pb2 import Recipient, UpdateRecipientReq
 from pressrun.definition.limits import enforce
 from pressrun.definition.problems import located
 from pressrun.runtime.clock import to_timestamp
-from pressrun.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument
+from pressrun.runtime.errors import FailedPrecondition, InvalidArgument
 from pressrun.runtime.ids import check_name
 from pressrun.runtime.rpc.updates import updated
 from pressrun.runtime.service import Runtime
@@ -30,10 +31,7 @@ class RecipientEditor:
     def create(self, tx: Connection, caller: Caller, given: Recipient) -> Recipient:
         _take_turn(tx, caller, given.name)
         if store.find(tx, caller.account_id, given.name):
-            raise AlreadyExists(
-                "RECIPIENT_EXISTS",
-                f"The recipient {given.name} exists already. Update it, or choose another name.",
-            )
+            raise name_taken("recipient", given.name)
         return self.change(tx, caller, UpdateRecipientRequest(recipient=given, allow_missing=True))
 
     def change(self, tx: Connection, caller: Caller, request: UpdateRecipientRequest) -> Recipient:
@@ -49,7 +47,7 @@ class RecipientEditor:
         elif request.allow_missing:
             recipient = updated(Recipient(create_time=to_timestamp(now)), given)
         else:
-            raise store.not_found(given.name)
+            raise not_found("recipient", given.name)
         with located(f"Recipient {given.name}"):
             channel = self._checked_channel(recipient)
             warnings = channel.settle(recipient, before)

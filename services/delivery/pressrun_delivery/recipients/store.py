@@ -2,12 +2,11 @@
 
 from typing import Any
 
+from pressrun.refusals import not_found
 from sqlalchemy import ColumnElement, Connection, Row, and_, delete, insert, select
 
 from pressrun.api.delivery.v1 import recipient_pb2 as pb
-from pressrun.definition.problems import quoted
 from pressrun.runtime.cipher import Cipher
-from pressrun.runtime.errors import NotFound
 from pressrun.runtime.rpc.paging import fetch_page
 from pressrun_delivery.tables import recipients
 
@@ -19,15 +18,8 @@ def find(tx: Connection, account_id: str, name: str) -> Row[Any] | None:
 def get(tx: Connection, account_id: str, name: str) -> Row[Any]:
     row = find(tx, account_id, name)
     if row is None:
-        raise not_found(name)
+        raise not_found("recipient", name)
     return row
-
-
-def not_found(name: str) -> NotFound:
-    return NotFound(
-        "RECIPIENT_NOT_FOUND",
-        f"There is no recipient {quoted(name)} in this account. Check the spelling, or create it.",
-    )
 
 
 def page(

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from pressrun.refusals import not_found
 from sqlalchemy import Connection, Row, select
 
 from pressrun.api.common.v1.common_pb2 import Caller
-from pressrun.api.renderer.v1.folder_pb2 import Folder
-from pressrun.runtime.errors import NotFound, PermissionDenied
+from pressrun.api.renderer.v1.folder_pb2 import Folder, ListFoldersRequest, ListFoldersResponse
+from pressrun.runtime.errors import PermissionDenied
 from pressrun.runtime.permissions import is_admin
+from pressrun.runtime.rpc.paging import fetch_page
 from pressrun_renderer.tables import folders
 
 
@@ -18,8 +20,16 @@ def find(tx: Connection, account_id: str, name: str) -> Row[Any] | None:
 def get(tx: Connection, account_id: str, name: str) -> Row[Any]:
     row = find(tx, account_id, name)
     if row is None:
-        raise NotFound("FOLDER_NOT_FOUND", f"There is no folder {name!r}. Apply a Folder for it.")
+        raise not_found("folder", name)
     return row
+
+
+def page(tx: Connection, account_id: str, request: ListFoldersRequest) -> ListFoldersResponse:
+    query = select(folders).filter_by(account_id=account_id)
+    found = fetch_page(tx, query, folders.c.name, request)
+    return ListFoldersResponse(
+        folders=[row.folder for row in found.rows], next_page_token=found.next_token
+    )
 
 
 def check_member(caller: Caller, folder: Folder) -> None:

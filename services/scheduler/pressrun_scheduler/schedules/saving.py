@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from pressrun.refusals import name_taken, not_found
 from sqlalchemy import Connection, Row
 
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.scheduler.v1.plan_pb2 import Plan
 from pressrun.api.scheduler.v1.schedule_pb2 import Schedule, UpdateScheduleRequest
-from pressrun.runtime.errors import AlreadyExists, InvalidArgument, PressrunError
+from pressrun.runtime.errors import InvalidArgument, PressrunError
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.rpc.updates import updated
 from pressrun.runtime.service import Runtime
@@ -56,9 +57,7 @@ class Saver:
     async def create(self, caller: Caller, schedule: Schedule) -> Schedule:
         saved = await self._save(caller, UpdateScheduleRequest(schedule=schedule), None)
         if saved is None:
-            raise AlreadyExists(
-                "SCHEDULE_EXISTS", f"There is already a schedule {schedule.name}. Update it."
-            )
+            raise name_taken("schedule", schedule.name)
         return saved
 
     async def update(self, caller: Caller, request: UpdateScheduleRequest) -> Schedule:
@@ -66,7 +65,7 @@ class Saver:
         while True:
             seen = await self._database.read(store.find, caller.account_id, name)
             if seen is None and not request.allow_missing:
-                raise store.not_found(name)
+                raise not_found("schedule", name)
             if saved := await self._save(caller, request, seen):
                 return saved
 

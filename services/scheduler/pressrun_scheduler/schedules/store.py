@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
+from pressrun.refusals import not_found
 from sqlalchemy import Connection, Row, select, update
 
 from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence
@@ -13,8 +14,7 @@ from pressrun.api.scheduler.v1.schedule_pb2 import (
     ListSchedulesResponse,
     Schedule,
 )
-from pressrun.definition.problems import quoted
-from pressrun.runtime.errors import Aborted, NotFound, PressrunError
+from pressrun.runtime.errors import Aborted, PressrunError
 from pressrun.runtime.rpc.paging import fetch_page
 from pressrun_scheduler.plans import read_plan, timetable_of
 from pressrun_scheduler.tables import occurrences, schedules
@@ -42,15 +42,8 @@ def find(tx: Connection, account_id: str, name: str) -> Row[Any] | None:
 def get(tx: Connection, account_id: str, name: str) -> Row[Any]:
     row = find(tx, account_id, name)
     if row is None:
-        raise not_found(name)
+        raise not_found("schedule", name)
     return row
-
-
-def not_found(name: str) -> NotFound:
-    return NotFound(
-        "SCHEDULE_NOT_FOUND",
-        f"There is no schedule {quoted(name)}. `pressrun schedules list` shows those there are.",
-    )
 
 
 def lock(tx: Connection, schedule_id: str) -> Row[Any] | None:
@@ -63,7 +56,7 @@ def lock_if_same_bot(tx: Connection, seen: Row[Any]) -> Row[Any]:
     """The caller was authorised, outside this transaction, for the bot that it had then."""
     row = lock(tx, seen.id)
     if row is None:
-        raise not_found(seen.name)
+        raise not_found("schedule", seen.name)
     if read_plan(row.plan).bot_id != read_plan(seen.plan).bot_id:
         raise Aborted("SCHEDULE_CHANGED", f"Schedule {row.name} has just changed. Try again.")
     return row
