@@ -68,5 +68,7 @@ def test_a_trigger_notifies_and_a_failed_delivery_is_resent(tenant, receiver):
     assert tenant("deliveries", "list", "--run", run_id).rows[0][:3] == [failed, "accepted", "hook"]
     assert receiver.secret not in tenant("recipients", "get", "hook").out
     assert tenant("recipients", "list").rows[0][:3] == ["hook", "-", "webhook"]
+    assert "named by schedule s." in tenant.refused("recipients", "delete", "hook")
+    tenant("schedules", "delete", "s")
     tenant("recipients", "delete", "hook")
     assert tenant.json("recipients", "list") == []

@@ -18,6 +18,7 @@ SETTINGS = {
     # So that whatever happens promptly is known not to have waited for a poll.
     "delivery_poll_seconds": 600,
 }
+ASKED_ON_DELETING = ("scheduler", "refresher")
 
 
 class Office:
@@ -88,8 +89,8 @@ class Office:
         )
 
 
-def delivery_stack(folder, **settings):
-    return running_stack(folder, ("catalog", "delivery"), **SETTINGS | settings)
+def delivery_stack(folder, others=(), **settings):
+    return running_stack(folder, ("catalog", "delivery", *others), [], **SETTINGS | settings)
 
 
 @asynccontextmanager

@@ -10,7 +10,7 @@ from pressrun.api.delivery.v1.delivery_pb2_grpc import DeliveryServiceStub
 from pressrun.api.delivery.v1.recipient_pb2 import DeleteRecipientRequest
 from pressrun.api.events.v1.events_pb2 import NotificationDue
 from pressrun.runtime.errors import FailedPrecondition, NotFound, PermissionDenied
-from tests.delivery.office import delivery_stack, reasons
+from tests.delivery.office import ASKED_ON_DELETING, delivery_stack, reasons
 from tests.support.receivers import Answer
 
 UNAVAILABLE = "RECIPIENT_UNAVAILABLE"
@@ -26,7 +26,8 @@ def database(request):
 
 @pytest.fixture(scope="module")
 async def stack(tmp_path_factory, database):
-    async with delivery_stack(tmp_path_factory.mktemp("delivery"), **database) as stack:
+    folder = tmp_path_factory.mktemp("delivery")
+    async with delivery_stack(folder, ASKED_ON_DELETING, **database) as stack:
         yield stack
 
 

@@ -4,12 +4,19 @@ import pytest
 
 from pressrun.api.delivery.v1 import recipient_pb2 as pb
 from pressrun.runtime import errors
-from tests.delivery.office import Office, own_office, reasons
+from tests.delivery.office import ASKED_ON_DELETING, Office, delivery_stack, own_office, reasons
 from tests.support.catalog import new_account
 from tests.support.stack import eventually
 
 SECRET = "a-secret-that-is-long-enough"
 WEBHOOK = {"url": "https://ann:pw@hooks.example.com:8443/path?token=t", "secret": SECRET}
+
+
+@pytest.fixture(scope="module")
+async def stack(tmp_path_factory, mail):
+    folder = tmp_path_factory.mktemp("delivery")
+    async with delivery_stack(folder, ASKED_ON_DELETING, **mail.settings) as stack:
+        yield stack
 
 
 async def get(office, name):

@@ -1,11 +1,13 @@
 """From a due time to a finished run and its notification, through every service."""
 
 from pressrun.api.delivery.v1.delivery_pb2 import Delivery
+from pressrun.api.delivery.v1.recipient_pb2 import DeleteRecipientRequest
+from pressrun.api.delivery.v1.recipient_pb2_grpc import RecipientServiceStub
 from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence
 from pressrun.api.scheduler.v1.schedule_pb2 import Schedule
 from tests.runs.support import ORDERS, ORDERS_CSV, refusal
 from tests.scheduler.support import DATES, Schedules, march
-from tests.support.catalog import fresh_name
+from tests.support.catalog import fresh_name, refused
 from tests.support.stack import eventually
 
 SENT, HELD = Delivery.STATE_ACCEPTED, Delivery.STATE_HELD_BACK
@@ -105,8 +107,8 @@ async def test_results_are_not_sent_for_a_bot_that_may_no_longer_notify(office):
 
     assert (await office.run_now(saved)).state == Occurrence.STATE_SUCCEEDED
 
-    (refused,) = await office.deliveries(saved)
-    assert f"{office.bot.name} lacks report:deliver" in refused.failure.message
+    (denied,) = await office.deliveries(saved)
+    assert f"{office.bot.name} lacks report:deliver" in denied.failure.message
 
 
 async def test_owner_is_checked_at_sending_and_saving_again_takes_over(office):
@@ -121,9 +123,24 @@ async def test_owner_is_checked_at_sending_and_saving_again_takes_over(office):
     assert (await office.apply(wanted)).owner == "admin"
     await office.run_now(saved)
 
-    refused, sent = await office.deliveries(saved)
-    assert (refused.state, sent.state) == (Delivery.STATE_FAILED, SENT)
-    assert "report:deliver" in refused.failure.message
+    denied, sent = await office.deliveries(saved)
+    assert (denied.state, sent.state) == (Delivery.STATE_FAILED, SENT)
+    assert "report:deliver" in denied.failure.message
+
+
+async def test_recipient_cannot_be_deleted_while_a_schedule_or_a_view_names_it(office):
+    named, unnamed = await office.recipient(), await office.recipient()
+    await office.save(name="results", recipients=[named])
+    await office.save(name="troubles", on_failure=[named])
+    await office.save(name="quiet")
+    closed = await office.view(ORDERS, on_failure=[named], readers=[])
+    analyst = await office.account.principal(roles=["analyst"])
+    delete = RecipientServiceStub(analyst.channel).DeleteRecipient
+
+    uses = f"named by schedule results, schedule troubles, view {closed}[.]"
+    with refused("RECIPIENT_IN_USE", uses):
+        await delete(DeleteRecipientRequest(name=named))
+    await delete(DeleteRecipientRequest(name=unnamed))
 
 
 async def test_if_rows_and_if_changed_hold_notifications_back(office):

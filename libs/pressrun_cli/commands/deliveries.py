@@ -50,7 +50,7 @@ _COLUMNS: Columns = {
 
 add_list(recipients, RECIPIENTS, _RECIPIENT_COLUMNS)
 add_get(recipients, RECIPIENTS)
-add_delete(recipients, RECIPIENTS, "Delete a recipient. Its past deliveries stay.")
+add_delete(recipients, RECIPIENTS, "Delete a recipient that nothing names. Its deliveries stay.")
 
 
 @app.command("list")

@@ -5,7 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
 from pressrun.api.events.v1.events_pb2 import RefreshFinished, RunFinished, RunRefused
-from pressrun.api.scheduler.v1 import occurrence_pb2, schedule_pb2
+from pressrun.api.scheduler.v1 import internal_pb2, occurrence_pb2, schedule_pb2
 from pressrun.runtime.service import Runtime, Service, ServiceDefinition
 from pressrun_scheduler.disclosure import Disclosure
 from pressrun_scheduler.metrics import LEVELS
@@ -18,6 +18,7 @@ from pressrun_scheduler.occurrences.requests import Requests
 from pressrun_scheduler.occurrences.rpc import OccurrenceService
 from pressrun_scheduler.occurrences.stages import Stages
 from pressrun_scheduler.schedules.access import Access
+from pressrun_scheduler.schedules.internal import SchedulerInternalService
 from pressrun_scheduler.schedules.rpc import ScheduleService
 from pressrun_scheduler.schedules.saving import Saver
 from pressrun_scheduler.schedules.steering import Steering
@@ -34,11 +35,13 @@ async def _open(runtime: Runtime[SchedulerSettings]) -> AsyncIterator[Service]:
     disclosure = Disclosure(runtime.database, access)
     schedules = ScheduleService(runtime.database, saver, steering, disclosure)
     occurrences = OccurrenceService(runtime, Requests(runtime, access, stages), disclosure)
+    internal = SchedulerInternalService(runtime.database)
     async with aclosing(Listing(runtime, stages)) as listing:
         yield Service(
             rpcs={
                 schedule_pb2.DESCRIPTOR.services_by_name["ScheduleService"]: schedules,
                 occurrence_pb2.DESCRIPTOR.services_by_name["OccurrenceService"]: occurrences,
+                internal_pb2.DESCRIPTOR.services_by_name["SchedulerInternalService"]: internal,
             },
             events={
                 RefreshFinished: stages.on_refresh_finished,

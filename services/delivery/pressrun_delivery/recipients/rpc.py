@@ -6,16 +6,19 @@ from pressrun.api.catalog.v1.internal_pb2 import GetCallerRequest
 from pressrun.api.catalog.v1.internal_pb2_grpc import CatalogInternalServiceStub
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.delivery.v1 import recipient_pb2 as pb
+from pressrun.refusals import in_use
 from pressrun.runtime.errors import NotFound, PermissionDenied
 from pressrun.runtime.service import Runtime
 from pressrun_delivery.recipients import store
 from pressrun_delivery.recipients.editing import RecipientEditor
+from pressrun_delivery.recipients.uses import uses_of
 from pressrun_delivery.settings import DeliverySettings
 
 
 class RecipientService:
     def __init__(self, runtime: Runtime[DeliverySettings], editor: RecipientEditor) -> None:
         self._database = runtime.database
+        self._peers = runtime.peers
         self._catalog = CatalogInternalServiceStub(runtime.peers.channel)
         self._editor = editor
 
@@ -42,6 +45,10 @@ class RecipientService:
         return await self._with_principal_checked(saved, caller)
 
     async def delete_recipient(self, request: pb.DeleteRecipientRequest, caller: Caller) -> Empty:
+        await self._database.read(store.get, caller.account_id, request.name)
+        # A schedule saved between this and the deletion gets failed deliveries, which it shows.
+        if uses := await uses_of(self._peers, caller.account_id, request.name):
+            raise in_use("recipient", request.name, uses)
         await self._database.write(self._editor.remove, caller, request.name)
         return Empty()
 

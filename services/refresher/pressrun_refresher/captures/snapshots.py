@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection, Row, select
 
 from pressrun.api.common.v1.common_pb2 import DataAccess
 from pressrun.api.events.v1.events_pb2 import CaptureFinished, CaptureRequested, SnapshotReleased
@@ -17,7 +17,7 @@ from pressrun_refresher.pipeline import lifecycle
 from pressrun_refresher.pipeline.lifecycle import REMEMBER, Kind, Lifecycle
 from pressrun_refresher.pipeline.logins import Logins
 from pressrun_refresher.settings import RefresherSettings
-from pressrun_refresher.tables import pipelines
+from pressrun_refresher.tables import pipelines, views
 from pressrun_refresher.views import rules, store
 from pressrun_refresher.views.inputs import access_for
 
@@ -115,3 +115,9 @@ class Snapshots:
                 behind = await access_for(self._runtime, self._logins, caller, view.definition)
                 used.MergeFrom(behind)
         return used
+
+    async def find_views_notifying(self, request: pb.FindViewsNotifyingRequest) -> pb.ViewNames:
+        query = select(views.c.name, views.c.definition).filter_by(account_id=request.account_id)
+        rows = await self._database.read(lambda tx: tx.execute(query).all())
+        names = (row.name for row in rows if request.recipient in row.definition.on_failure)
+        return pb.ViewNames(names=sorted(names))

@@ -5,7 +5,6 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from pressrun.refusals import not_found
 from sqlalchemy import Connection, Row, select, update
 
 from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence
@@ -14,6 +13,7 @@ from pressrun.api.scheduler.v1.schedule_pb2 import (
     ListSchedulesResponse,
     Schedule,
 )
+from pressrun.refusals import not_found
 from pressrun.runtime.errors import Aborted, PressrunError
 from pressrun.runtime.rpc.paging import fetch_page
 from pressrun_scheduler.plans import read_plan, timetable_of
@@ -74,6 +74,12 @@ def page(tx: Connection, account_id: str, request: ListSchedulesRequest) -> List
     return ListSchedulesResponse(
         schedules=[to_message(row, 1) for row in found.rows], next_page_token=found.next_token
     )
+
+
+def notifying(tx: Connection, account_id: str, recipient: str) -> list[str]:
+    rows = tx.execute(select(schedules.c.name, schedules.c.plan).filter_by(account_id=account_id))
+    saved = ((row.name, read_plan(row.plan).schedule) for row in rows)
+    return sorted(name for name, it in saved if recipient in (*it.recipients, *it.on_failure))
 
 
 def to_message(row: Row[Any], occurrence_count: int = _SHOWN_OCCURRENCES) -> Schedule:

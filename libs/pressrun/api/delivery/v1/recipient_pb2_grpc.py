@@ -94,7 +94,8 @@ class RecipientServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteRecipient(self, request, context):
-        """Its past deliveries stay. Pending and later ones fail with RECIPIENT_NOT_FOUND.
+        """FAILED_PRECONDITION (RECIPIENT_IN_USE) while a schedule or a view names it. Its past deliveries
+        stay. Pending ones, and those for a for_each row that names it, fail with RECIPIENT_NOT_FOUND.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -41,7 +41,9 @@ class RecipientServiceStub:
     UpdateRecipient: _grpc.UnaryUnaryMultiCallable[_recipient_pb2.UpdateRecipientRequest, _recipient_pb2.Recipient]
     """Deliveries that are still pending go to the new address."""
     DeleteRecipient: _grpc.UnaryUnaryMultiCallable[_recipient_pb2.DeleteRecipientRequest, _empty_pb2.Empty]
-    """Its past deliveries stay. Pending and later ones fail with RECIPIENT_NOT_FOUND."""
+    """FAILED_PRECONDITION (RECIPIENT_IN_USE) while a schedule or a view names it. Its past deliveries
+    stay. Pending ones, and those for a for_each row that names it, fail with RECIPIENT_NOT_FOUND.
+    """
 
 @_typing.type_check_only
 class RecipientServiceAsyncStub(RecipientServiceStub):
@@ -55,7 +57,9 @@ class RecipientServiceAsyncStub(RecipientServiceStub):
     UpdateRecipient: _aio.UnaryUnaryMultiCallable[_recipient_pb2.UpdateRecipientRequest, _recipient_pb2.Recipient]  # type: ignore[assignment]
     """Deliveries that are still pending go to the new address."""
     DeleteRecipient: _aio.UnaryUnaryMultiCallable[_recipient_pb2.DeleteRecipientRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """Its past deliveries stay. Pending and later ones fail with RECIPIENT_NOT_FOUND."""
+    """FAILED_PRECONDITION (RECIPIENT_IN_USE) while a schedule or a view names it. Its past deliveries
+    stay. Pending ones, and those for a for_each row that names it, fail with RECIPIENT_NOT_FOUND.
+    """
 
 class RecipientServiceServicer(metaclass=_abc_1.ABCMeta):
     """Those whom schedules and views notify."""
@@ -96,6 +100,8 @@ class RecipientServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _recipient_pb2.DeleteRecipientRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """Its past deliveries stay. Pending and later ones fail with RECIPIENT_NOT_FOUND."""
+        """FAILED_PRECONDITION (RECIPIENT_IN_USE) while a schedule or a view names it. Its past deliveries
+        stay. Pending ones, and those for a for_each row that names it, fail with RECIPIENT_NOT_FOUND.
+        """
 
 def add_RecipientServiceServicer_to_server(servicer: RecipientServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

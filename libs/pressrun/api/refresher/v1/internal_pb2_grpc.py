@@ -46,6 +46,11 @@ class RefresherInternalServiceStub:
                 request_serializer=pressrun_dot_api_dot_refresher_dot_v1_dot_internal__pb2.CheckViewsRequest.SerializeToString,
                 response_deserializer=pressrun_dot_api_dot_common_dot_v1_dot_common__pb2.DataAccess.FromString,
                 _registered_method=True)
+        self.FindViewsNotifying = channel.unary_unary(
+                '/pressrun.api.refresher.v1.RefresherInternalService/FindViewsNotifying',
+                request_serializer=pressrun_dot_api_dot_refresher_dot_v1_dot_internal__pb2.FindViewsNotifyingRequest.SerializeToString,
+                response_deserializer=pressrun_dot_api_dot_refresher_dot_v1_dot_internal__pb2.ViewNames.FromString,
+                _registered_method=True)
 
 
 class RefresherInternalServiceServicer:
@@ -67,6 +72,13 @@ class RefresherInternalServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FindViewsNotifying(self, request, context):
+        """The views that have a recipient among their `on_failure`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RefresherInternalServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -79,6 +91,11 @@ def add_RefresherInternalServiceServicer_to_server(servicer, server):
                     servicer.CheckViews,
                     request_deserializer=pressrun_dot_api_dot_refresher_dot_v1_dot_internal__pb2.CheckViewsRequest.FromString,
                     response_serializer=pressrun_dot_api_dot_common_dot_v1_dot_common__pb2.DataAccess.SerializeToString,
+            ),
+            'FindViewsNotifying': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindViewsNotifying,
+                    request_deserializer=pressrun_dot_api_dot_refresher_dot_v1_dot_internal__pb2.FindViewsNotifyingRequest.FromString,
+                    response_serializer=pressrun_dot_api_dot_refresher_dot_v1_dot_internal__pb2.ViewNames.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -136,6 +153,33 @@ class RefresherInternalService:
             '/pressrun.api.refresher.v1.RefresherInternalService/CheckViews',
             pressrun_dot_api_dot_refresher_dot_v1_dot_internal__pb2.CheckViewsRequest.SerializeToString,
             pressrun_dot_api_dot_common_dot_v1_dot_common__pb2.DataAccess.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindViewsNotifying(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pressrun.api.refresher.v1.RefresherInternalService/FindViewsNotifying',
+            pressrun_dot_api_dot_refresher_dot_v1_dot_internal__pb2.FindViewsNotifyingRequest.SerializeToString,
+            pressrun_dot_api_dot_refresher_dot_v1_dot_internal__pb2.ViewNames.FromString,
             options,
             channel_credentials,
             insecure,

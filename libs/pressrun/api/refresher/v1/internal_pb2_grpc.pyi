@@ -40,6 +40,8 @@ class RefresherInternalServiceStub:
     """PERMISSION_DENIED unless the caller can read every one of these views. Returns what a run
     of the caller's would record for them: their ids, and the logins behind the live ones.
     """
+    FindViewsNotifying: _grpc.UnaryUnaryMultiCallable[_internal_pb2.FindViewsNotifyingRequest, _internal_pb2.ViewNames]
+    """The views that have a recipient among their `on_failure`."""
 
 @_typing.type_check_only
 class RefresherInternalServiceAsyncStub(RefresherInternalServiceStub):
@@ -52,6 +54,8 @@ class RefresherInternalServiceAsyncStub(RefresherInternalServiceStub):
     """PERMISSION_DENIED unless the caller can read every one of these views. Returns what a run
     of the caller's would record for them: their ids, and the logins behind the live ones.
     """
+    FindViewsNotifying: _aio.UnaryUnaryMultiCallable[_internal_pb2.FindViewsNotifyingRequest, _internal_pb2.ViewNames]  # type: ignore[assignment]
+    """The views that have a recipient among their `on_failure`."""
 
 class RefresherInternalServiceServicer(metaclass=_abc_1.ABCMeta):
     """What the other services ask the refresher."""
@@ -73,5 +77,13 @@ class RefresherInternalServiceServicer(metaclass=_abc_1.ABCMeta):
         """PERMISSION_DENIED unless the caller can read every one of these views. Returns what a run
         of the caller's would record for them: their ids, and the logins behind the live ones.
         """
+
+    @_abc_1.abstractmethod
+    def FindViewsNotifying(
+        self,
+        request: _internal_pb2.FindViewsNotifyingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_internal_pb2.ViewNames, _abc.Awaitable[_internal_pb2.ViewNames]]:
+        """The views that have a recipient among their `on_failure`."""
 
 def add_RefresherInternalServiceServicer_to_server(servicer: RefresherInternalServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
