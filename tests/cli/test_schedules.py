@@ -60,6 +60,10 @@ def test_a_trigger_notifies_and_a_failed_delivery_is_resent(tenant, receiver):
     assert occurrence["state"] == "STATE_SUCCEEDED"
     failed = delivery_in(tenant, "failed")
     assert "401" in tenant("deliveries", "get", failed).out
+    deadline = time.monotonic() + 60
+    while "Failed deliveries: 1" not in tenant("schedules", "history", "s").out:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
     schedule(tenant, receiver, receiver.secret)
     tenant("deliveries", "resend", failed)

@@ -5,6 +5,7 @@ from pressrun.api.scheduler.v1.schedule_pb2_grpc import ScheduleServiceStub
 from tests.console.support import sales_report
 from tests.support.catalog import fresh_name
 from tests.support.receivers import HttpReceiver
+from tests.support.stack import eventually
 
 
 async def new_schedule(shop, **more):
@@ -50,6 +51,11 @@ async def test_a_notifications_link_lands_on_its_run_with_its_deliveries(shop, a
         assert str(landed.reply.url) == link
         failed = await reader.settled(landed.link("finance"))
         assert (failed.texts("//h1/span"), "410" in failed.text) == (["Failed"], True)
+
+        async def history_tells():
+            return "1 notification could not be delivered" in (await admin.open(page.path)).text
+
+        await eventually(history_tells)
         await reader.press(await reader.open(link), "Resend")
         resent = await reader.settled(failed.path)
     assert resent.texts("//li/span") == ["Failed", "Accepted"]

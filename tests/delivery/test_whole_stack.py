@@ -3,6 +3,7 @@
 import pytest
 
 from pressrun.api.delivery.v1.delivery_pb2 import Delivery
+from pressrun.api.events.v1.events_pb2 import DeliveryEnded
 from pressrun.api.refresher.v1.refresh_pb2 import RefreshViewsRequest
 from pressrun.api.refresher.v1.refresh_pb2_grpc import RefreshServiceStub
 from pressrun.api.refresher.v1.view_pb2 import CreateViewRequest, View
@@ -12,7 +13,7 @@ from tests.delivery.office import PUBLIC_URL, SETTINGS, Office
 from tests.runs.support import ORDERS, Shop
 from tests.scheduler.support import Schedules
 from tests.support.catalog import fresh_name
-from tests.support.stack import running_stack
+from tests.support.stack import eventually, running_stack
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +33,7 @@ async def trigger(shop, report, **fields):
         name=fresh_name("schedule"), report=report, at="2099-01-01T06:00", run_as=bot.name, **fields
     )
     await schedules.trigger(await schedules.create(schedule))
+    return schedule
 
 
 async def test_retries_and_a_resend_run_nothing_again(shop, receiver):
@@ -50,6 +52,44 @@ async def test_retries_and_a_resend_run_nothing_again(shop, receiver):
     link = {"id": run.id, "url": f"{PUBLIC_URL}/runs/{run.id}"}
     told = [request.verified()["data"]["runs"] for hook in hooks for request in hook.requests]
     assert told == [[link]] * 6
+
+
+async def failed_deliveries_become(shop, schedule, count):
+    async def is_counted():
+        (occurrence,) = await Schedules(shop.account.channel).history(schedule)
+        return occurrence.failed_delivery_count == count and occurrence
+
+    return await eventually(is_counted)
+
+
+async def test_failed_deliveries_are_announced_once_and_counted_until_resent(shop, receiver):
+    office, operator = Office(shop.account), receiver.hook()
+    # A message to `on_failure` that fails is counted too, and sets off no other.
+    on_failure = [await office.webhook(operator), await office.webhook(receiver.hook(404))]
+    recipients = [await office.webhook(receiver.hook(status)) for status in (410, 410, 200)]
+    schedule = await trigger(
+        shop, await shop.report(), recipients=recipients, on_failure=on_failure
+    )
+
+    occurrence = await failed_deliveries_become(shop, schedule, 3)
+    assert occurrence.state == occurrence.STATE_SUCCEEDED
+    body = (await operator.received())[0].verified()
+    assert (body["type"], body["data"]["subject"]) == (
+        "delivery.failed",
+        "Orders could not be delivered",
+    )
+    (named,) = [each for each in await office.listed() if each.id in body["data"]["text"]]
+    assert f"to {named.recipient} failed" in body["data"]["text"]
+    assert "410 Gone" in body["data"]["text"]
+
+    await office.resend(named.id)
+    await failed_deliveries_become(shop, schedule, 2)
+    late = DeliveryEnded(
+        occurrence_id=occurrence.id, delivery_id=named.id, attempt_count=1, failure=named.failure
+    )
+    await office.stack.host.services["scheduler"].events[DeliveryEnded](late)
+    await failed_deliveries_become(shop, schedule, 2)
+    assert len(await office.listed(schedule=schedule.name)) == 5
 
 
 @pytest.mark.parametrize(

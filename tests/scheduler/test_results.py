@@ -128,6 +128,18 @@ async def test_owner_is_checked_at_sending_and_saving_again_takes_over(office):
     assert "report:deliver" in denied.failure.message
 
 
+async def test_failed_delivery_to_a_rows_recipient_is_announced_without_its_name(office):
+    view = await office.view("select 'ann.smith' as contact")
+    for_each = {"view": view, "recipient_column": "contact"}
+    saved = await office.save(for_each=for_each, on_failure=[await office.recipient()])
+
+    await office.run_now(saved)
+
+    (message,) = await eventually(lambda: office.messages(saved))
+    assert message["data"]["failure"]["reason"] == "RECIPIENT_NOT_FOUND"
+    assert "ann.smith" not in str(message)
+
+
 async def test_recipient_cannot_be_deleted_while_a_schedule_or_a_view_names_it(office):
     named, unnamed = await office.recipient(), await office.recipient()
     await office.save(name="results", recipients=[named])

@@ -24,6 +24,13 @@ def _runs(occurrence: Any) -> str:
     return " ".join(run.id for run in occurrence.runs if run.state != run.STATE_REFUSED)
 
 
+def _why(occurrence: Any) -> str:
+    why = field_text(occurrence, "failure")
+    if count := occurrence.failed_delivery_count:
+        why += f" Failed deliveries: {count:,} (see `pressrun deliveries list`)."
+    return why
+
+
 _COLUMNS: Columns = {
     "name": "name",
     "state": "state",
@@ -40,7 +47,7 @@ _OCCURRENCE_COLUMNS: Columns = {
     "from": "period_from",
     "until": "period_until",
     "run": _runs,
-    "why": "failure",
+    "why": _why,
 }
 
 

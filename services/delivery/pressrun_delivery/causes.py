@@ -20,12 +20,15 @@ _IN_PLAIN_WORDS = {
     "UNKNOWN_COLUMN": "A column that it uses is not there",
 }
 _OTHERWISE = "The definition or the data has a problem"
+_WORDED_BY_THE_SCHEDULER = (
+    NotificationDue.KIND_OCCURRENCE_SKIPPED,
+    NotificationDue.KIND_DELIVERY_FAILED,
+)
 
 
 def cause(notice: NotificationDue, in_full: bool) -> str:
     failure = notice.failure
-    is_skip = notice.kind == NotificationDue.KIND_OCCURRENCE_SKIPPED
-    if in_full or is_skip or not may_quote_data(failure):
+    if in_full or notice.kind in _WORDED_BY_THE_SCHEDULER or not may_quote_data(failure):
         return failure.message
     if len(notice.run_ids) == 1:
         command = f"runs get {notice.run_ids[0]}"

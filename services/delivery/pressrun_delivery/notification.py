@@ -16,6 +16,7 @@ TYPES = {
     NotificationDue.KIND_RUN_FAILED: "run.failed",
     NotificationDue.KIND_OCCURRENCE_SKIPPED: "occurrence.skipped",
     NotificationDue.KIND_REFRESH_FAILED: "refresh.failed",
+    NotificationDue.KIND_DELIVERY_FAILED: "delivery.failed",
 }
 
 
@@ -68,6 +69,8 @@ def _headline(notice: NotificationDue) -> str:
             return f"{what} was skipped"
         case NotificationDue.KIND_REFRESH_FAILED:
             return f"The refresh of {notice.view} failed"
+        case NotificationDue.KIND_DELIVERY_FAILED:
+            return f"{what} could not be delivered"
         case _ if notice.run_count > 1:
             return f"{what}: {notice.failed_count:,} of {notice.run_count:,} runs failed"
         case _:

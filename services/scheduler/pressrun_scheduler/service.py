@@ -4,11 +4,17 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
-from pressrun.api.events.v1.events_pb2 import RefreshFinished, RunFinished, RunRefused
+from pressrun.api.events.v1.events_pb2 import (
+    DeliveryEnded,
+    RefreshFinished,
+    RunFinished,
+    RunRefused,
+)
 from pressrun.api.scheduler.v1 import internal_pb2, occurrence_pb2, schedule_pb2
 from pressrun.runtime.service import Runtime, Service, ServiceDefinition
 from pressrun_scheduler.disclosure import Disclosure
 from pressrun_scheduler.metrics import LEVELS
+from pressrun_scheduler.occurrences.deliveries import Deliveries
 from pressrun_scheduler.occurrences.firing import Firing
 from pressrun_scheduler.occurrences.history import expiry_loop
 from pressrun_scheduler.occurrences.listing import Listing
@@ -30,6 +36,7 @@ from pressrun_scheduler.tables import metadata
 async def _open(runtime: Runtime[SchedulerSettings]) -> AsyncIterator[Service]:
     access, notices = Access(runtime), Notices(runtime)
     stages, outcomes = Stages(runtime, notices), Outcomes(runtime, notices)
+    deliveries = Deliveries(runtime.database, notices)
     firing = Firing(runtime, stages, notices)
     saver, steering = Saver(runtime, access, firing), Steering(runtime, access, firing)
     disclosure = Disclosure(runtime.database, access)
@@ -47,6 +54,7 @@ async def _open(runtime: Runtime[SchedulerSettings]) -> AsyncIterator[Service]:
                 RefreshFinished: stages.on_refresh_finished,
                 RunFinished: outcomes.on_run_finished,
                 RunRefused: outcomes.on_run_refused,
+                DeliveryEnded: deliveries.on_delivery_ended,
             },
             loops=[firing.loop, listing.loop, expiry_loop(runtime)],
             levels=LEVELS,

@@ -99,3 +99,15 @@ runs = Table(
     UniqueConstraint("occurrence_id", "position", name="one_run_per_row"),
     Index("runs_by_recipient", "occurrence_id", "recipient", "state"),
 )
+
+# Only those that have failed or been resent. One that was accepted since keeps its row, so that
+# late news of its failure changes nothing.
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("occurrence_id", ForeignKey("occurrences.id", ondelete="CASCADE"), nullable=False),
+    Column("attempt_count", Integer, nullable=False),
+    Column("failed", Boolean, nullable=False),
+    Index("deliveries_by_occurrence", "occurrence_id"),
+)

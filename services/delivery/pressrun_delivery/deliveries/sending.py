@@ -10,7 +10,8 @@ from sqlalchemy import Connection
 
 from pressrun.api.catalog.v1.internal_pb2 import GetCallerRequest
 from pressrun.api.catalog.v1.internal_pb2_grpc import CatalogInternalServiceStub
-from pressrun.api.events.v1.events_pb2 import NotificationDue
+from pressrun.api.common.v1.common_pb2 import Failure
+from pressrun.api.events.v1.events_pb2 import DeliveryEnded, NotificationDue
 from pressrun.definition.problems import located
 from pressrun.runtime.errors import DeadlineExceeded, PressrunError, Unavailable
 from pressrun.runtime.failures import to_failure, unexpected
@@ -69,7 +70,7 @@ class Sender:
             "The process that was sending it stopped. It may have arrived all the same.",
         )
         has_more = attempt.tried < self._settings.delivery_attempts
-        attempts.end_if_held(tx, attempt, now, to_failure(error), now if has_more else None)
+        self._end_if_held(tx, attempt, now, to_failure(error), now if has_more else None)
 
     async def _send(self, attempt: Attempt) -> None:
         delivery = attempt.delivery
@@ -110,9 +111,7 @@ class Sender:
         now = self._runtime.clock()
         failure = to_failure(error) if error else None
         retry_time = None if delay is None else now + timedelta(seconds=delay)
-        is_held = await self._database.write(
-            attempts.end_if_held, attempt, now, failure, retry_time
-        )
+        is_held = await self._database.write(self._end_if_held, attempt, now, failure, retry_time)
         if is_held and error:
             log.warning(
                 "delivery will be tried again" if retry_time else "delivery failed",
@@ -121,6 +120,32 @@ class Sender:
                 error=error.message,
             )
         return delay
+
+    def _end_if_held(
+        self,
+        tx: Connection,
+        attempt: Attempt,
+        now: datetime,
+        failure: Failure | None,
+        retry_time: datetime | None,
+    ) -> bool:
+        if not attempts.end_if_held(tx, attempt, now, failure, retry_time):
+            return False
+        delivery = attempt.delivery
+        # An occurrence takes its deliveries to have arrived until it hears otherwise.
+        is_news = retry_time is None and (failure or delivery.earlier_attempt_count)
+        if is_news and delivery.notice.occurrence_id:
+            ended = DeliveryEnded(
+                occurrence_id=delivery.notice.occurrence_id,
+                delivery_id=delivery.id,
+                attempt_count=delivery.attempt_count,
+                recipient=delivery.recipient,
+                kind=delivery.notice.kind,
+                failure=failure,
+            )
+            with resuming(delivery.trace):
+                self._runtime.outbox.add(tx, ended)
+        return True
 
     async def _withdraw(self, attempt: Attempt, error: PressrunError) -> float:
         delay = min(self._settings.delivery_backoff_seconds, _OUTAGE_SECONDS)

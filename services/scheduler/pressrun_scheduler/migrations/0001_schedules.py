@@ -1,4 +1,4 @@
-"""Schedules, their occurrences, and the runs that those asked for."""
+"""Schedules, their occurrences, and the runs and deliveries that those asked for."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -83,4 +83,17 @@ def upgrade() -> None:
         sa.Column("watched", sa.LargeBinary),
         sa.UniqueConstraint("occurrence_id", "position", name="one_run_per_row"),
         sa.Index("runs_by_recipient", "occurrence_id", "recipient", "state"),
+    )
+    op.create_table(
+        "deliveries",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column(
+            "occurrence_id",
+            sa.Text,
+            sa.ForeignKey("occurrences.id", ondelete="CASCADE"),
+            nullable=False,
+        ),
+        sa.Column("attempt_count", sa.Integer, nullable=False),
+        sa.Column("failed", sa.Boolean, nullable=False),
+        sa.Index("deliveries_by_occurrence", "occurrence_id"),
     )

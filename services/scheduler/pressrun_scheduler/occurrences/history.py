@@ -14,6 +14,7 @@ from pressrun.runtime.errors import NotFound
 from pressrun.runtime.loops import Loop
 from pressrun.runtime.rpc.paging import fetch_page
 from pressrun.runtime.service import Runtime
+from pressrun_scheduler.occurrences import deliveries
 from pressrun_scheduler.settings import SchedulerSettings
 from pressrun_scheduler.tables import occurrences, runs, schedules
 
@@ -59,8 +60,10 @@ def expiry_loop(runtime: Runtime[SchedulerSettings]) -> Loop:
 
 
 def _messages(tx: Connection, schedule_name: str, rows: Sequence[Row[Any]]) -> list[pb.Occurrence]:
+    ids = [row.id for row in rows]
+    failed_deliveries = deliveries.failed_counts(tx, ids)
     shown = select(runs.c.id, runs.c.occurrence_id, runs.c.state, runs.c.failure).where(
-        runs.c.occurrence_id.in_([row.id for row in rows]), runs.c.position < _SHOWN_RUNS
+        runs.c.occurrence_id.in_(ids), runs.c.position < _SHOWN_RUNS
     )
     runs_of = defaultdict(list)
     for run in tx.execute(shown.order_by(runs.c.position)):
@@ -80,6 +83,7 @@ def _messages(tx: Connection, schedule_name: str, rows: Sequence[Row[Any]]) -> l
             failed_count=row.failed_count,
             runs=runs_of[row.id],
             batch_id=row.batch_id,
+            failed_delivery_count=failed_deliveries[row.id],
             create_time=to_timestamp(row.create_time),
             end_time=to_timestamp(row.end_time),
         )

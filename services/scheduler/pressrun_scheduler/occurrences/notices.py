@@ -9,14 +9,13 @@ import structlog
 from sqlalchemy import Connection, Row
 
 from pressrun.api.common.v1.common_pb2 import Failure
-from pressrun.api.events.v1.events_pb2 import DatasetSummary, NotificationDue
+from pressrun.api.events.v1.events_pb2 import DatasetSummary, DeliveryEnded, NotificationDue
 from pressrun.api.scheduler.v1.occurrence_pb2 import OccurrenceRun
 from pressrun.api.scheduler.v1.plan_pb2 import Plan
 from pressrun.api.scheduler.v1.schedule_pb2 import Schedule
 from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.errors import InvalidArgument
 from pressrun.runtime.service import Runtime
-from pressrun_scheduler.plans import window_of
 from pressrun_scheduler.settings import SchedulerSettings
 from pressrun_scheduler.wording import Parameters, worded
 
@@ -45,12 +44,11 @@ class Notices:
         if plan.silent or not recipients or not runs:
             return
         # A run succeeds only once, so no other message to these recipients starts with it.
-        notice = _notice(plan, due_time, f"{runs[0].id}/succeeded", recipients)
+        notice = _about(occurrence, f"{runs[0].id}/succeeded", recipients)
         notice.kind = NotificationDue.KIND_RUN_SUCCEEDED
         # Only results need the bot's rights too: that it has lost them is news for `on_failure`.
         notice.sender_principal_ids[:] = list(dict.fromkeys([plan.owner_id, plan.bot_id]))
         notice.run_ids.extend(run.id for run in runs)
-        _add_period(notice, plan, due_time)
         rows = [run.parameters.values for run in runs]
         subject = " ".join(_worded(plan.schedule.subject, plan, due_time, rows).split())
         text = _worded(plan.schedule.text, plan, due_time, rows)
@@ -70,10 +68,10 @@ class Notices:
         runs: Sequence[Row[Any]] = (),
     ) -> None:
         """One message about runs that have ended, not all of them well, or about having none."""
-        plan, due_time = occurrence.plan, occurrence.due_time
+        plan = occurrence.plan
         if plan.silent or not plan.schedule.on_failure:
             return
-        notice = _notice(plan, due_time, key, plan.schedule.on_failure)
+        notice = _about(occurrence, key, plan.schedule.on_failure)
         if plan.schedule.report:
             notice.kind = NotificationDue.KIND_RUN_FAILED
         else:
@@ -83,7 +81,17 @@ class Notices:
         notice.run_count = len(runs)
         notice.failed_count = sum(run.state != OccurrenceRun.STATE_SUCCEEDED for run in runs)
         notice.failure.CopyFrom(failure)
-        _add_period(notice, plan, due_time)
+        self._outbox.add(tx, notice)
+
+    def failed_delivery(self, tx: Connection, occurrence: Row[Any], ended: DeliveryEnded) -> None:
+        schedule = occurrence.plan.schedule
+        if not schedule.on_failure:
+            return
+        # One key, so one message: a mail server that is down can fail thousands of deliveries.
+        notice = _about(occurrence, f"{occurrence.id}/undelivered", schedule.on_failure)
+        notice.kind = NotificationDue.KIND_DELIVERY_FAILED
+        notice.failure.CopyFrom(ended.failure)
+        notice.failure.message = _undelivered(schedule, ended)
         self._outbox.add(tx, notice)
 
     def skip(self, tx: Connection, plan: Plan, due_time: datetime, key: str, why: Failure) -> None:
@@ -108,10 +116,23 @@ def _notice(plan: Plan, due_time: datetime, key: str, recipients: Sequence[str])
     )
 
 
-def _add_period(notice: NotificationDue, plan: Plan, due_time: datetime) -> None:
-    if window := window_of(plan.schedule, due_time):
-        notice.period_from = window.first_day.isoformat()
-        notice.period_until = window.until_day.isoformat()
+def _about(occurrence: Row[Any], key: str, recipients: Sequence[str]) -> NotificationDue:
+    notice = _notice(occurrence.plan, occurrence.due_time, key, recipients)
+    notice.occurrence_id = occurrence.id
+    notice.period_from, notice.period_until = occurrence.period_from, occurrence.period_until
+    return notice
+
+
+def _undelivered(schedule: Schedule, ended: DeliveryEnded) -> str:
+    if ended.recipient in schedule.recipients:
+        what = f"to {ended.recipient} failed. {ended.failure.message}"
+    else:  # The name is a value from the for_each view, and the failure may quote it.
+        what = f"to a row's recipient failed ({ended.failure.reason})."
+    return (
+        f"Delivery {ended.delivery_id} {what}\n"
+        f"To send it again: pressrun deliveries resend {ended.delivery_id}\n"
+        f"For any others: pressrun deliveries list --schedule {schedule.name} --state failed"
+    )
 
 
 def _worded(template: str, plan: Plan, due_time: datetime, rows: Sequence[Parameters]) -> str:

@@ -10,6 +10,7 @@ from pressrun.api.events.v1.events_pb2 import RunFinished, RunRefused
 from pressrun.api.scheduler.v1.occurrence_pb2 import Occurrence, OccurrenceRun
 from pressrun.runtime.failures import from_failure, to_failure
 from pressrun.runtime.service import Runtime
+from pressrun_scheduler.occurrences import store
 from pressrun_scheduler.occurrences.notices import Notices
 from pressrun_scheduler.settings import SchedulerSettings
 from pressrun_scheduler.tables import occurrences, runs
@@ -46,11 +47,10 @@ class Outcomes:
         outcome: Mapping[str, object],
     ) -> None:
         # The occurrence's lock orders its runs' ends, so that exactly one of them is the last.
-        owner = select(occurrences).where(occurrences.c.id == event.occurrence_id)
-        occurrence = tx.execute(owner.with_for_update()).first()
+        occurrence = store.lock(tx, event.occurrence_id)
         before = tx.execute(select(runs).where(runs.c.id == event.run_id)).first()
         if occurrence is None or before is None:
-            return  # Its schedule was deleted, or its history has expired.
+            return
         is_retry = before.state == _FAILED and attempt > before.attempt
         if before.state != _RUNNING and not is_retry:
             return

@@ -60,6 +60,12 @@ class NewOccurrence:
         }
 
 
+def lock(tx: Connection, occurrence_id: str) -> Row[Any] | None:
+    """None once its schedule was deleted, or its history has expired."""
+    query = select(occurrences).where(occurrences.c.id == occurrence_id)
+    return tx.execute(query.with_for_update()).first()
+
+
 def lock_group_if_in(tx: Connection, group_id: str, state: int) -> Sequence[Row[Any]]:
     """In order of due time. A group leaves refreshing and listing as one."""
     group = select(occurrences).where(

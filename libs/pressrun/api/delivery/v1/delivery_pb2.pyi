@@ -75,7 +75,7 @@ class Delivery(_message.Message):
     """The recipient's name."""
     state: Global___Delivery.State.ValueType
     type: _builtins.str
-    """run.succeeded, run.failed, occurrence.skipped or refresh.failed."""
+    """run.succeeded, run.failed, occurrence.skipped, refresh.failed or delivery.failed."""
     schedule: _builtins.str
     view: _builtins.str
     report: _builtins.str

@@ -367,6 +367,8 @@ class NotificationDue(_message.Message):
         KIND_OCCURRENCE_SKIPPED: NotificationDue._Kind.ValueType  # 3
         """A period went unreported. The failure's message holds the backfill command."""
         KIND_REFRESH_FAILED: NotificationDue._Kind.ValueType  # 4
+        KIND_DELIVERY_FAILED: NotificationDue._Kind.ValueType  # 5
+        """A delivery of results failed for good. The failure's message says which."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: NotificationDue.Kind.ValueType  # 0
@@ -376,6 +378,8 @@ class NotificationDue(_message.Message):
     KIND_OCCURRENCE_SKIPPED: NotificationDue.Kind.ValueType  # 3
     """A period went unreported. The failure's message holds the backfill command."""
     KIND_REFRESH_FAILED: NotificationDue.Kind.ValueType  # 4
+    KIND_DELIVERY_FAILED: NotificationDue.Kind.ValueType  # 5
+    """A delivery of results failed for good. The failure's message says which."""
 
     class _Condition:
         ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -416,6 +420,7 @@ class NotificationDue(_message.Message):
     PERIOD_UNTIL_FIELD_NUMBER: _builtins.int
     RUN_COUNT_FIELD_NUMBER: _builtins.int
     FAILED_COUNT_FIELD_NUMBER: _builtins.int
+    OCCURRENCE_ID_FIELD_NUMBER: _builtins.int
     account_id: _builtins.str
     key: _builtins.str
     kind: Global___NotificationDue.Kind.ValueType
@@ -433,6 +438,8 @@ class NotificationDue(_message.Message):
     run_count: _builtins.int
     """With KIND_RUN_FAILED: how many runs this is about, and how many of them failed or were refused."""
     failed_count: _builtins.int
+    occurrence_id: _builtins.str
+    """The occurrence that this is about, if it is to hear of failed deliveries by DeliveryEnded."""
     @_builtins.property
     def recipients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Recipients' names."""
@@ -474,14 +481,55 @@ class NotificationDue(_message.Message):
         period_until: _builtins.str = ...,
         run_count: _builtins.int = ...,
         failed_count: _builtins.int = ...,
+        occurrence_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["due_time", b"due_time", "failure", b"failure", "watched", b"watched"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "condition", b"condition", "due_time", b"due_time", "failed_count", b"failed_count", "failure", b"failure", "key", b"key", "kind", b"kind", "period_from", b"period_from", "period_until", b"period_until", "recipients", b"recipients", "report", b"report", "report_title", b"report_title", "run_count", b"run_count", "run_ids", b"run_ids", "schedule", b"schedule", "sender_principal_ids", b"sender_principal_ids", "subject", b"subject", "text", b"text", "view", b"view", "watched", b"watched"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "condition", b"condition", "due_time", b"due_time", "failed_count", b"failed_count", "failure", b"failure", "key", b"key", "kind", b"kind", "occurrence_id", b"occurrence_id", "period_from", b"period_from", "period_until", b"period_until", "recipients", b"recipients", "report", b"report", "report_title", b"report_title", "run_count", b"run_count", "run_ids", b"run_ids", "schedule", b"schedule", "sender_principal_ids", b"sender_principal_ids", "subject", b"subject", "text", b"text", "view", b"view", "watched", b"watched"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NotificationDue: _TypeAlias = NotificationDue  # noqa: Y015
+
+@_typing.final
+class DeliveryEnded(_message.Message):
+    """An occurrence's delivery has failed for good, or was accepted after a resend."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OCCURRENCE_ID_FIELD_NUMBER: _builtins.int
+    DELIVERY_ID_FIELD_NUMBER: _builtins.int
+    ATTEMPT_COUNT_FIELD_NUMBER: _builtins.int
+    RECIPIENT_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    occurrence_id: _builtins.str
+    delivery_id: _builtins.str
+    attempt_count: _builtins.int
+    """Higher each time that the delivery ends again."""
+    recipient: _builtins.str
+    kind: Global___NotificationDue.Kind.ValueType
+    @_builtins.property
+    def failure(self) -> _common_pb2.Failure:
+        """Unset if it was accepted."""
+
+    def __init__(
+        self,
+        *,
+        occurrence_id: _builtins.str = ...,
+        delivery_id: _builtins.str = ...,
+        attempt_count: _builtins.int = ...,
+        recipient: _builtins.str = ...,
+        kind: Global___NotificationDue.Kind.ValueType = ...,
+        failure: _common_pb2.Failure | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_count", b"attempt_count", "delivery_id", b"delivery_id", "failure", b"failure", "kind", b"kind", "occurrence_id", b"occurrence_id", "recipient", b"recipient"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeliveryEnded: _TypeAlias = DeliveryEnded  # noqa: Y015
 
 @_typing.final
 class Audited(_message.Message):

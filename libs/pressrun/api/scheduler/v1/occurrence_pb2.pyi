@@ -87,6 +87,7 @@ class Occurrence(_message.Message):
     BATCH_ID_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
+    FAILED_DELIVERY_COUNT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     schedule: _builtins.str
     cause: Global___Occurrence.Cause.ValueType
@@ -99,6 +100,10 @@ class Occurrence(_message.Message):
     """Runs that failed, or were cancelled or refused."""
     batch_id: _builtins.str
     """Set for a backfill or a for_each."""
+    failed_delivery_count: _builtins.int
+    """Notifications of its results or its failure that have failed for good, and have not been
+    accepted since. They leave its state as it is. DeliveryService.ListDeliveries says why.
+    """
     @_builtins.property
     def due_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -134,10 +139,11 @@ class Occurrence(_message.Message):
         batch_id: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
+        failed_delivery_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "due_time", b"due_time", "end_time", b"end_time", "failure", b"failure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_id", b"batch_id", "cause", b"cause", "create_time", b"create_time", "due_time", b"due_time", "end_time", b"end_time", "failed_count", b"failed_count", "failure", b"failure", "id", b"id", "period_from", b"period_from", "period_until", b"period_until", "run_count", b"run_count", "runs", b"runs", "schedule", b"schedule", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_id", b"batch_id", "cause", b"cause", "create_time", b"create_time", "due_time", b"due_time", "end_time", b"end_time", "failed_count", b"failed_count", "failed_delivery_count", b"failed_delivery_count", "failure", b"failure", "id", b"id", "period_from", b"period_from", "period_until", b"period_until", "run_count", b"run_count", "runs", b"runs", "schedule", b"schedule", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -220,7 +220,9 @@ class Schedule(_message.Message):
 
     @_builtins.property
     def on_failure(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Who hears of a failed or refused run, and of a skip that leaves a period unreported."""
+        """Who hears of a failed or refused run, of results that could not be delivered, and of a skip
+        that leaves a period unreported.
+        """
 
     @_builtins.property
     def for_each(self) -> Global___Schedule.ForEach: ...
