@@ -13,7 +13,7 @@ from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.host import hosting
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.rpc.peers import Peers
-from pressrun_renderer.tables import answered_occurrences
+from pressrun_renderer.tables import answered_runs
 from pressrun_scheduler.occurrences.firing import FIRE
 from pressrun_scheduler.service import SERVICE
 from pressrun_scheduler.tables import occurrences
@@ -120,7 +120,7 @@ async def test_old_answers_are_forgotten_and_a_later_copy_still_starts_no_second
     await idle.stack.step("renderer", "forget")
 
     database = idle.stack.host.runtimes["renderer"].database
-    kept = await database.read(lambda tx: tx.scalars(answered_occurrences.select()).all())
+    kept = await database.read(lambda tx: tx.scalars(answered_runs.select()).all())
     assert kept == [recent.run_id]
     await handle(old)
     assert [run.id for run in await idle.runs(saved)] == [old.run_id, recent.run_id]

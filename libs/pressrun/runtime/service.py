@@ -1,25 +1,28 @@
 """What a service is given, and what it gives back to be run."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from google.protobuf.descriptor import ServiceDescriptor
-from sqlalchemy import Connection, MetaData
+from sqlalchemy import Connection, MetaData, Table
 
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.events.v1.events_pb2 import Audited
 from pressrun.runtime.blobs.interface import Blobs
 from pressrun.runtime.cipher import Cipher
 from pressrun.runtime.clock import Clock, to_timestamp
+from pressrun.runtime.errors import Unavailable
 from pressrun.runtime.events.inbox import Handlers
 from pressrun.runtime.events.outbox import Outbox
 from pressrun.runtime.ids import new_id
-from pressrun.runtime.loops import Loop
+from pressrun.runtime.loops import Loop, in_background
 from pressrun.runtime.rpc.peers import Peers
 from pressrun.runtime.settings import Settings
+from pressrun.runtime.state.claims import renew_if_held
 from pressrun.runtime.state.database import Database
 from pressrun.runtime.tasks.store import Tasks
 from pressrun.runtime.telemetry.metrics import Level
@@ -50,6 +53,21 @@ class Runtime(Generic[S]):
             time=to_timestamp(self.clock()),
         )
         self.outbox.add(tx, line)
+
+    def renewing(self, table: Table, row_id: str, token: str) -> AbstractAsyncContextManager[None]:
+        """Renew the claim on a row for as long as the block lasts."""
+        lease = self.settings.lease_seconds
+
+        def renew(tx: Connection) -> None:
+            renew_if_held(tx, table, row_id, token, self.clock(), lease)
+
+        async def keep() -> None:
+            while True:
+                await asyncio.sleep(lease / 3)
+                with suppress(Unavailable):
+                    await self.database.write(renew)
+
+        return in_background(keep())
 
 
 @dataclass(frozen=True)

@@ -87,12 +87,12 @@ runs = Table(
 
 # Each ScheduleDue that has had its answer lately. A late copy must not start a run that was refused
 # the first time, nor one that has been deleted since.
-answered_occurrences = Table(
-    "answered_occurrences",
+answered_runs = Table(
+    "answered_runs",
     metadata,
     Column("run_id", Text, primary_key=True),
     Column("expire_time", Instant, nullable=False),
-    Index("answered_occurrences_by_expire_time", "expire_time"),
+    Index("answered_runs_by_expire_time", "expire_time"),
 )
 
 run_labels = Table(

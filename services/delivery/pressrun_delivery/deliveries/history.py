@@ -3,7 +3,8 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, delete, select
+from pressrun.runtime.state.expiry import delete_old
+from sqlalchemy import Connection, Row, Select, select
 
 from pressrun.api.delivery.v1 import delivery_pb2 as pb
 from pressrun.definition.problems import quoted
@@ -56,10 +57,7 @@ def page(
 def expiry_loop(runtime: Runtime[DeliverySettings]) -> Loop:
     def expire(tx: Connection, now: datetime) -> int:
         kept = timedelta(days=runtime.settings.delivery_retention_days)
-        is_old = deliveries.c.end_time < now - kept
-        some = deliveries.c.id.in_(select(deliveries.c.id).where(is_old).limit(_EXPIRED_AT_ONCE))
-        # Asked twice, to spare one that is resent meanwhile.
-        return tx.execute(delete(deliveries).where(some, is_old)).rowcount
+        return delete_old(tx, deliveries, deliveries.c.end_time < now - kept, _EXPIRED_AT_ONCE)
 
     return Loop("expire", lambda now: runtime.database.write(expire, now), _EXPIRY_SECONDS)
 

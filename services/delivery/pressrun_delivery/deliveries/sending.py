@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 import structlog
@@ -15,11 +14,9 @@ from pressrun.api.events.v1.events_pb2 import DeliveryEnded, NotificationDue
 from pressrun.definition.problems import located
 from pressrun.runtime.errors import DeadlineExceeded, PressrunError, Unavailable
 from pressrun.runtime.failures import to_failure, unexpected
-from pressrun.runtime.loops import in_background
 from pressrun.runtime.permissions import Permission, require
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.settings import variable
-from pressrun.runtime.state.claims import renew_if_held
 from pressrun.runtime.telemetry.tracing import resuming, step
 from pressrun_delivery.channels.interface import Channel, TryLater
 from pressrun_delivery.deliveries import attempts
@@ -49,7 +46,7 @@ class Sender:
         """Returns the seconds until the next attempt, if there is to be one."""
         try:
             with resuming(attempt.delivery.trace), step("deliver", delivery=attempt.id):
-                async with in_background(self._keep(attempt)):
+                async with self._runtime.renewing(deliveries, attempt.id, attempt.token):
                     await self._send(attempt)
         except TryLater as error:
             delay = retry_delay(attempt.tried, error.after_seconds, self._settings)
@@ -93,17 +90,6 @@ class Sender:
             for principal_id in notice.sender_principal_ids:
                 sender = GetCallerRequest(account_id=notice.account_id, principal_id=principal_id)
                 require(await self._catalog.GetCaller(sender), *TO_SEND)
-
-    async def _keep(self, attempt: Attempt) -> None:
-        lease = self._settings.lease_seconds
-
-        def renew(tx: Connection) -> None:
-            renew_if_held(tx, deliveries, attempt.id, attempt.token, self._runtime.clock(), lease)
-
-        while True:
-            await asyncio.sleep(lease / 3)
-            with suppress(Unavailable):
-                await self._database.write(renew)
 
     async def _end(
         self, attempt: Attempt, error: PressrunError | None, delay: float | None

@@ -76,10 +76,10 @@ def _create_runs() -> None:
         sa.Index("runs_by_review_time", "review_time"),
     )
     op.create_table(
-        "answered_occurrences",
+        "answered_runs",
         sa.Column("run_id", sa.Text, primary_key=True),
         sa.Column("expire_time", _INSTANT, nullable=False),
-        sa.Index("answered_occurrences_by_expire_time", "expire_time"),
+        sa.Index("answered_runs_by_expire_time", "expire_time"),
     )
     op.create_table(
         "run_labels",

@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache
 
-from sqlalchemy import Connection, delete, insert, select
+from pressrun.runtime.state.expiry import delete_old
+from sqlalchemy import Connection, insert, select
 
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.events.v1.events_pb2 import RunRefused, ScheduleDue
@@ -29,11 +30,10 @@ from pressrun_renderer.runs.lifecycle import Lifecycle
 from pressrun_renderer.runs.orders import Key, Priority, Scope, new_order
 from pressrun_renderer.runs.store import NewRun
 from pressrun_renderer.settings import RendererSettings
-from pressrun_renderer.tables import answered_occurrences, runs
+from pressrun_renderer.tables import answered_runs, runs
 
 # Copies of an event stop within minutes of its answer, or of the scheduler's return.
 _REMEMBERED = timedelta(days=30)
-_FORGOTTEN_AT_ONCE = 1000
 
 
 @dataclass
@@ -160,16 +160,14 @@ class ScheduledStarter:
 def _mark_answered(tx: Connection, run_ids: Collection[str], now: datetime) -> list[str]:
     """Returns those that had no answer yet. The caller has taken the account's turn."""
     answered: set[str] = set()
-    for known in (answered_occurrences.c.run_id, runs.c.id):
+    for known in (answered_runs.c.run_id, runs.c.id):
         answered.update(tx.scalars(select(known).where(known.in_(list(run_ids)))))
     first_time = [run_id for run_id in run_ids if run_id not in answered]
     if first_time:
         rows = [{"run_id": run_id, "expire_time": now + _REMEMBERED} for run_id in first_time]
-        tx.execute(insert(answered_occurrences), rows)
+        tx.execute(insert(answered_runs), rows)
     return first_time
 
 
 def _forget_old(tx: Connection, now: datetime) -> int:
-    run_id = answered_occurrences.c.run_id
-    old = select(run_id).where(answered_occurrences.c.expire_time <= now).limit(_FORGOTTEN_AT_ONCE)
-    return tx.execute(delete(answered_occurrences).where(run_id.in_(old))).rowcount
+    return delete_old(tx, answered_runs, answered_runs.c.expire_time <= now)

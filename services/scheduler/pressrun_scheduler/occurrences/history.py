@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, select
+from pressrun.runtime.state.expiry import delete_old
+from sqlalchemy import Connection, Row, select
 
 from pressrun.api.scheduler.v1 import occurrence_pb2 as pb
 from pressrun.definition.problems import quoted
@@ -52,9 +53,7 @@ def get(tx: Connection, account_id: str, occurrence_id: str) -> pb.Occurrence:
 def expiry_loop(runtime: Runtime[SchedulerSettings]) -> Loop:
     def expire(tx: Connection, now: datetime) -> int:
         horizon = now - timedelta(days=runtime.settings.schedule_history_days)
-        old = select(occurrences.c.id).where(occurrences.c.end_time < horizon)
-        expired = occurrences.c.id.in_(old.limit(_EXPIRED_AT_ONCE))
-        return tx.execute(delete(occurrences).where(expired)).rowcount
+        return delete_old(tx, occurrences, occurrences.c.end_time < horizon, _EXPIRED_AT_ONCE)
 
     return Loop("expire", lambda now: runtime.database.write(expire, now), _EXPIRY_SECONDS)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -19,10 +18,10 @@ from pressrun.runtime.errors import (
     Unavailable,
 )
 from pressrun.runtime.failures import to_failure, unexpected
-from pressrun.runtime.loops import Loop, in_background
+from pressrun.runtime.loops import Loop
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.settings import variable
-from pressrun.runtime.state.claims import UNCLAIMED, claim_if, held_by, lapsed, renew_if_held
+from pressrun.runtime.state.claims import UNCLAIMED, claim_if, held_by, lapsed
 from pressrun.runtime.telemetry.tracing import resuming
 from pressrun_scheduler.occurrences import store
 from pressrun_scheduler.occurrences.rows import read_items
@@ -90,7 +89,7 @@ class Listing:
 
     async def _work(self, claim: _Claim) -> None:
         try:
-            async with in_background(self._keep(claim)):
+            async with self._runtime.renewing(occurrences, claim.first.id, claim.token):
                 items = await self._read(claim)
             await self._database.write(self._start_if_held, claim, items)
         except (Unavailable, DeadlineExceeded) as error:
@@ -107,18 +106,6 @@ class Listing:
                 return await read_items(self._runtime, claim.first.plan, len(claim.group))
         except TimeoutError:
             raise self._too_slow("It did not answer.") from None
-
-    async def _keep(self, claim: _Claim) -> None:
-        lease = self._settings.lease_seconds
-
-        def renew(tx: Connection) -> None:
-            now = self._runtime.clock()
-            renew_if_held(tx, occurrences, claim.first.id, claim.token, now, lease)
-
-        while True:
-            await asyncio.sleep(lease / 3)
-            with suppress(Unavailable):
-                await self._database.write(renew)
 
     def _start_if_held(self, tx: Connection, claim: _Claim, items: Sequence[Item]) -> None:
         if not _release_if_held(tx, claim):
