@@ -83,6 +83,23 @@ async def test_on_failure_recipients_are_told_the_cause_in_words(office):
         assert words in message["data"]["text"]
 
 
+async def test_failure_quotes_data_only_to_users_of_the_bot_that_read_it(office):
+    payer = await office.account.bot(roles=["analyst", "payroll"])
+    clerk = Schedules((await office.account.principal(roles=["analyst", "payroll"])).channel)
+    analyst = Schedules((await office.account.principal(roles=["analyst"])).channel)
+    report = await office.shop.report(sql="select json_extract('{}', 'pay ' || amount) from orders")
+    saved = await office.save(report=report, run_as=payer.name)
+    await office.run_now(saved)
+    await office.change(saved, run_as=office.bot.name)
+
+    for reader, sees in ((clerk, True), (analyst, False)):
+        (occurrence,) = await reader.history(saved)
+        replies = [await call(saved) for call in (reader.get, reader.pause, reader.resume)]
+        replies.append(await reader.change(saved, overlap=True))
+        failures = [occurrence.failure, occurrence.runs[0].failure, *(r.error for r in replies)]
+        assert ["pay 10" in failure.message for failure in failures] == [sees] * 6
+
+
 async def test_bot_that_lost_its_data_or_its_right_to_run_is_announced(office):
     url = f"sqlite:///{office.shop.path.name}"
     saved = await office.save(on_failure=[await office.recipient()])

@@ -12,7 +12,11 @@ from pressrun.api.refresher.v1.internal_pb2 import CheckViewsRequest
 from pressrun.api.refresher.v1.internal_pb2_grpc import RefresherInternalServiceStub
 from pressrun.api.renderer.v1.work_pb2 import RunOrder
 from pressrun.definition.model import Report, ViewSource
-from pressrun.runtime.errors import NotFound, PermissionDenied, PressrunError, Unavailable
+from pressrun.runtime.errors import (
+    FailedPrecondition,
+    NotFound,
+    PermissionDenied,
+)
 from pressrun.runtime.permissions import Permission, is_admin, require
 from pressrun.runtime.service import Runtime
 from pressrun_renderer.folders import store as folders
@@ -97,8 +101,6 @@ class Access:
             return True
         try:
             bot = await self.bot(caller, run.run_order.principal)
-        except Unavailable:
-            raise
-        except PressrunError:
+        except (PermissionDenied, NotFound, FailedPrecondition):
             return False
         return bool(bot.principal_id == run.principal_id)

@@ -31,7 +31,7 @@ class OccurrenceService:
             return history.page(tx, schedules.get(tx, caller.account_id, request.schedule), request)
 
         page = await self._database.read(read)
-        await self._disclosure.limit_occurrences(caller, request.schedule, page.occurrences)
+        await self._disclosure.limit_occurrences(caller, page.occurrences)
         return page
 
     async def watch_occurrence(
@@ -45,9 +45,7 @@ class OccurrenceService:
                 occurrence = await self._database.read(history.get, caller.account_id, request.id)
                 if occurrence.state != sent_state:
                     sent_state = occurrence.state
-                    await self._disclosure.limit_occurrences(
-                        caller, occurrence.schedule, [occurrence]
-                    )
+                    await self._disclosure.limit_occurrences(caller, [occurrence])
                     yield occurrence
                 if occurrence.HasField("end_time"):
                     return

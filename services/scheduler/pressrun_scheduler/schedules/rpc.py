@@ -27,9 +27,7 @@ class ScheduleService:
 
     async def get_schedule(self, request: pb.GetScheduleRequest, caller: Caller) -> pb.Schedule:
         row = await self._database.read(store.get, caller.account_id, request.name)
-        schedule = store.to_message(row)
-        await self._disclosure.limit_schedules(caller, [schedule])
-        return schedule
+        return await self._shown(caller, store.to_message(row))
 
     async def list_schedules(
         self, request: pb.ListSchedulesRequest, caller: Caller
@@ -41,16 +39,20 @@ class ScheduleService:
     async def update_schedule(
         self, request: pb.UpdateScheduleRequest, caller: Caller
     ) -> pb.Schedule:
-        return await self._saver.update(caller, request)
+        return await self._shown(caller, await self._saver.update(caller, request))
 
     async def delete_schedule(self, request: pb.DeleteScheduleRequest, caller: Caller) -> Empty:
         await self._steering.delete(caller, request.name)
         return Empty()
 
     async def pause_schedule(self, request: pb.PauseScheduleRequest, caller: Caller) -> pb.Schedule:
-        return await self._steering.pause(caller, request.name)
+        return await self._shown(caller, await self._steering.pause(caller, request.name))
 
     async def resume_schedule(
         self, request: pb.ResumeScheduleRequest, caller: Caller
     ) -> pb.Schedule:
-        return await self._steering.resume(caller, request.name)
+        return await self._shown(caller, await self._steering.resume(caller, request.name))
+
+    async def _shown(self, reader: Caller, schedule: pb.Schedule) -> pb.Schedule:
+        await self._disclosure.limit_schedules(reader, [schedule])
+        return schedule

@@ -20,7 +20,7 @@ from pressrun_scheduler.plans import read_plan, timetable_of
 from pressrun_scheduler.tables import occurrences, schedules
 
 _SHOWN_OCCURRENCES = 5
-_LAST_FAILURE = (
+_LAST_ENDED = (
     select(occurrences.c.failure)
     .where(
         occurrences.c.schedule_id == schedules.c.id,
@@ -29,9 +29,8 @@ _LAST_FAILURE = (
     )
     .order_by(occurrences.c.end_time.desc())
     .limit(1)
-    .scalar_subquery()
 )
-_SHOWN = select(schedules, _LAST_FAILURE.label("last_failure"))
+_SHOWN = select(schedules, _LAST_ENDED.scalar_subquery().label("last_failure"))
 
 
 def find(tx: Connection, account_id: str, name: str) -> Row[Any] | None:
@@ -44,6 +43,13 @@ def get(tx: Connection, account_id: str, name: str) -> Row[Any]:
     if row is None:
         raise not_found("schedule", name)
     return row
+
+
+def last_bot(tx: Connection, account_id: str, name: str) -> str | None:
+    """The bot of the occurrence whose failure the schedule shows."""
+    named = schedules.c.account_id == account_id, schedules.c.name == name
+    plan = tx.scalar(_LAST_ENDED.with_only_columns(occurrences.c.plan).where(*named))
+    return plan.schedule.run_as if plan else None
 
 
 def lock(tx: Connection, schedule_id: str) -> Row[Any] | None:
