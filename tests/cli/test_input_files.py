@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from pressrun.runtime.errors import InvalidArgument
+from pressrun.runtime.rpc.updates import settable_fields
 from pressrun_cli.parameter_sets import read_parameter_sets
-from pressrun_cli.resources.fields import settable
 from pressrun_cli.resources.files import read_project, read_resources
 from pressrun_cli.resources.kinds import KINDS
 
@@ -99,7 +99,7 @@ def test_a_resource_described_twice_differently_is_refused(tmp_path):
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
 def test_the_reference_has_every_key(kind):
     section = PAGE.partition(f"\n## {kind.name}\n")[2].partition("\n## ")[0]
-    keys = settable(kind.message(kind.name)).keys() - {"name"}
+    keys = settable_fields(kind.message(kind.name)).keys() - {"name"}
     assert {key for key in keys if f"`{key}`" not in section} == set()
 
 

@@ -22,11 +22,12 @@ from pressrun_cli.commands.options import (
     name_of,
     parameters_from,
 )
-from pressrun_cli.commands.runs import REPORTS, by_name_or_folder
+from pressrun_cli.commands.runs import by_name_or_folder
 from pressrun_cli.commands.standard import add_verb, group
 from pressrun_cli.display import Columns, show, show_list
 from pressrun_cli.following import finish_run
 from pressrun_cli.output import confirm_done, counted, note, print_json, say
+from pressrun_cli.resources.kinds import REPORTS
 
 QUERIES = Service("refresher", "Query")
 STARTERS = Service("catalog", "Starter")

@@ -29,11 +29,11 @@ from pressrun_cli.commands.standard import group
 from pressrun_cli.display import Columns, field_text, show, show_list
 from pressrun_cli.following import elapsed, finish_run, follow_batch, follow_run, warn_of
 from pressrun_cli.output import confirm_done, counted, note, print_json, say
+from pressrun_cli.resources.kinds import REPORTS
 
 if TYPE_CHECKING:
     from pressrun.client import Batch
 
-REPORTS = Service("catalog", "Report")
 RUNS = Service("renderer", "Run")
 
 app = group("Runs of reports, and their outputs.")

@@ -24,7 +24,7 @@ from pressrun_cli.calls import Service
 from pressrun_cli.output import note
 from pressrun_cli.resources.changes import changed_fields
 from pressrun_cli.resources.files import Project, Resource
-from pressrun_cli.resources.kinds import KINDS, SCHEDULES
+from pressrun_cli.resources.kinds import KINDS, REPORTS, SCHEDULES
 from pressrun_cli.resources.view_order import with_views_in_order
 
 
@@ -123,7 +123,7 @@ class Applier:
         schedule = resource.message
         if schedule.report and schedule.report not in newest:
             with _placed(resource.place, f"Schedule {schedule.name}"):
-                report = self._reach(Service("catalog", "Report")).get(schedule.report)
+                report = self._reach(REPORTS).get(schedule.report)
             newest[report.name] = report.latest_version
         if self.move_schedules and not schedule.version:
             # In one update, as its parameters may fit only the new version.

@@ -5,15 +5,15 @@ from difflib import unified_diff
 from itertools import islice
 from typing import Any
 
+from pressrun.runtime.rpc.updates import settable_fields
 from pressrun_cli.display import field_text
-from pressrun_cli.resources.fields import settable
 
 
 def changed_fields(before: Any, after: Any) -> list[str]:
     """Both are the server's replies, so neither holds a secret."""
     lines = [
         line
-        for name in settable(after)
+        for name in settable_fields(after)
         for line in _difference(name, field_text(before, name), field_text(after, name))
     ]
     return lines or ["a secret, or its owner"]

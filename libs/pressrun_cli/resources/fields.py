@@ -12,9 +12,9 @@ from typing import Any
 import yaml
 from google.protobuf.descriptor import FieldDescriptor
 
-from pressrun.api.common.v1 import options_pb2
 from pressrun.api.common.v1.common_pb2 import ParameterValue
 from pressrun.runtime.errors import InvalidArgument
+from pressrun.runtime.rpc.updates import settable_fields
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
@@ -67,17 +67,8 @@ def choices(wrong: str, known: Iterable[str]) -> str:
     return f"Did you mean `{near[0]}`?" if near else f"Use one of: {', '.join(names)}."
 
 
-def settable(message: Any) -> dict[str, FieldDescriptor]:
-    """The fields that are keys in YAML."""
-    return {
-        field.name: field
-        for field in message.DESCRIPTOR.fields
-        if not field.GetOptions().Extensions[options_pb2.output_only]
-    }
-
-
 def fill(message: Any, pairs: Iterable[tuple[yaml.Node, yaml.Node]]) -> None:
-    fields = settable(message)
+    fields = settable_fields(message)
     for key, value in pairs:
         if key.value not in fields:
             unknown = f"{message.DESCRIPTOR.name} has no key `{key.value}`."

@@ -1,4 +1,4 @@
-"""The kinds of resource that YAML describes."""
+"""The kinds of resource that a project's files describe."""
 
 from pressrun_cli.calls import Service
 
@@ -10,6 +10,7 @@ RECIPIENTS = Service("delivery", "Recipient")
 VIEWS = Service("refresher", "View")
 LOADS = Service("refresher", "Load")
 SCHEDULES = Service("scheduler", "Schedule")
+REPORTS = Service("catalog", "Report")
 
-# In the order in which they are applied: each may name those before it.
+# Those of YAML files, in the order in which they are applied: each may name those before it.
 KINDS = (ROLES, PRINCIPALS, CONNECTIONS, FOLDERS, RECIPIENTS, VIEWS, LOADS, SCHEDULES)

@@ -8,11 +8,10 @@ from enum import Enum
 from sqlglot import exp
 
 from pressrun.definition.problems import quoted, suggestion
-from pressrun.runtime.errors import InvalidArgument, NotFound
+from pressrun.runtime.errors import InvalidArgument
 from pressrun.tables.columns import Kind, kind_of
-from pressrun_cli.calls import Service, client
-
-SOURCES = Service("refresher", "Source")
+from pressrun_cli.calls import client
+from pressrun_cli.source_tables import SOURCES, find_table
 
 
 class Use(Enum):
@@ -69,14 +68,7 @@ def of_view(name: str) -> Subject:
 
 
 def of_table(connection: str, name: str) -> Subject:
-    tables = list(SOURCES.items("ListTables", connection=connection, page_size=1000))
-    full_names = {".".join(filter(None, (each.schema, each.name))): each for each in tables}
-    found = [full for full, each in full_names.items() if name in (full, each.name)]
-    if len(found) != 1:
-        remedy = suggestion(name, found or [each.name for each in tables])
-        fact = "several tables named" if found else "no table"
-        raise NotFound("TABLE_NOT_FOUND", f"{connection} has {fact} {quoted(name)}. {remedy}")
-    table = full_names[found[0]]
+    table = find_table(connection, name)
     server = SOURCES.call("TestConnection", connection=connection).server
     if server in ("Folder", "S3"):
         raise InvalidArgument(

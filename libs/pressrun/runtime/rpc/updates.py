@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 
@@ -11,16 +12,21 @@ from pressrun.runtime.errors import InvalidArgument
 M = TypeVar("M", bound=Message)
 
 
+def settable_fields(message: Message) -> dict[str, FieldDescriptor]:
+    """Those that are not output-only, by name."""
+    return {
+        field.name: field
+        for field in message.DESCRIPTOR.fields
+        if not field.GetOptions().Extensions[options_pb2.output_only]
+    }
+
+
 def updated(current: M, given: M, mask: FieldMask | None = None) -> M:
     """A copy of `current` with the masked fields of `given`. Output-only fields never change.
 
     So `updated(View(), given)` is what a caller may say of a new view.
     """
-    settable = [
-        field.name
-        for field in current.DESCRIPTOR.fields
-        if not field.GetOptions().Extensions[options_pb2.output_only]
-    ]
+    settable = list(settable_fields(current))
     paths = list(mask.paths) if mask and mask.paths and mask.paths != ["*"] else settable
     for path in paths:
         if path not in settable:
