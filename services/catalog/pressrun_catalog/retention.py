@@ -2,9 +2,9 @@
 
 from datetime import datetime, timedelta
 
-from pressrun.runtime.state.expiry import delete_old
 from sqlalchemy import Connection, or_
 
+from pressrun.runtime.state.expiry import delete_old
 from pressrun_catalog.settings import CatalogSettings
 from pressrun_catalog.tables import audit_entries, invitations, sign_in_failures, tokens
 

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pressrun.refusals import name_taken
 from sqlalchemy import Connection as Transaction
 
 from pressrun.api.catalog.v1.connection_pb2 import Connection, Login, UpdateConnectionRequest
 from pressrun.definition.problems import located
+from pressrun.refusals import name_taken
 from pressrun.runtime.cipher import Cipher
 from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.errors import InvalidArgument

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pressrun.refusals import not_found
 from sqlalchemy import Connection as Transaction
 from sqlalchemy import Row, delete, insert, select
 
@@ -15,6 +14,7 @@ from pressrun.api.catalog.v1.connection_pb2 import (
     ListConnectionsResponse,
     Login,
 )
+from pressrun.refusals import not_found
 from pressrun.runtime.cipher import Cipher
 from pressrun.runtime.clock import from_timestamp, to_timestamp
 from pressrun.runtime.errors import FailedPrecondition

@@ -2,7 +2,6 @@
 
 from datetime import datetime
 
-from pressrun.refusals import name_taken
 from sqlalchemy import Connection, select
 
 from pressrun.api.catalog.v1.account_pb2 import (
@@ -14,6 +13,7 @@ from pressrun.api.catalog.v1.account_pb2 import (
 )
 from pressrun.api.catalog.v1.principal_pb2 import Principal
 from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.refusals import name_taken
 from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.errors import PermissionDenied
 from pressrun.runtime.ids import check_name, new_id

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from pressrun.refusals import not_found
 from sqlalchemy import Connection, Row, bindparam, select
 
 from pressrun.api.catalog.v1.internal_pb2 import GetCallerRequest
 from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.refusals import not_found
 from pressrun.runtime.errors import (
     FailedPrecondition,
     NotFound,

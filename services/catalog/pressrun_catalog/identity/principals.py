@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from pressrun.refusals import name_taken, not_found
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from pressrun.api.catalog.v1.principal_pb2 import (
@@ -15,6 +14,7 @@ from pressrun.api.catalog.v1.principal_pb2 import (
     UpdatePrincipalRequest,
 )
 from pressrun.api.common.v1.common_pb2 import Caller
+from pressrun.refusals import name_taken, not_found
 from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.errors import FailedPrecondition, InvalidArgument
 from pressrun.runtime.ids import check_name, new_id

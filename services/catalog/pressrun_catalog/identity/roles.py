@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pressrun.refusals import in_use, name_taken, not_found
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from pressrun.api.catalog.v1.role_pb2 import (
@@ -13,6 +12,7 @@ from pressrun.api.catalog.v1.role_pb2 import (
     UpdateRoleRequest,
 )
 from pressrun.definition.problems import quoted, suggestion
+from pressrun.refusals import in_use, name_taken, not_found
 from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.errors import FailedPrecondition
 from pressrun.runtime.ids import check_name

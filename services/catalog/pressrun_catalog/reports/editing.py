@@ -1,6 +1,5 @@
 """Changes to a report: its draft, its versions, and whether it is archived."""
 
-from pressrun.refusals import name_taken, not_found
 from sqlalchemy import Connection, insert, update
 
 from pressrun.api.catalog.v1.report_pb2 import (
@@ -10,6 +9,7 @@ from pressrun.api.catalog.v1.report_pb2 import (
     Report,
     ReportVersion,
 )
+from pressrun.refusals import name_taken, not_found
 from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.errors import Aborted, InvalidArgument
 from pressrun.runtime.ids import new_id

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pressrun.refusals import not_found
 from sqlalchemy import Connection, Row, select
 
 from pressrun.api.catalog.v1.internal_pb2 import ResolvedReport, ResolveReportRequest
@@ -17,6 +16,7 @@ from pressrun.api.catalog.v1.report_pb2 import (
     Report,
     ReportVersion,
 )
+from pressrun.refusals import not_found
 from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
 from pressrun.runtime.rpc.paging import fetch_page

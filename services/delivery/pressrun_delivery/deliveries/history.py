@@ -3,7 +3,6 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from pressrun.runtime.state.expiry import delete_old
 from sqlalchemy import Connection, Row, Select, select
 
 from pressrun.api.delivery.v1 import delivery_pb2 as pb
@@ -13,6 +12,7 @@ from pressrun.runtime.errors import NotFound
 from pressrun.runtime.loops import Loop
 from pressrun.runtime.rpc.paging import fetch_page
 from pressrun.runtime.service import Runtime
+from pressrun.runtime.state.expiry import delete_old
 from pressrun_delivery.notification import TYPES
 from pressrun_delivery.settings import DeliverySettings
 from pressrun_delivery.tables import attempts, deliveries, delivery_runs

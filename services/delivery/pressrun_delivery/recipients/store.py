@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from pressrun.refusals import not_found
 from sqlalchemy import ColumnElement, Connection, Row, and_, delete, insert, select
 
 from pressrun.api.delivery.v1 import recipient_pb2 as pb
+from pressrun.refusals import not_found
 from pressrun.runtime.cipher import Cipher
 from pressrun.runtime.rpc.paging import fetch_page
 from pressrun_delivery.tables import recipients

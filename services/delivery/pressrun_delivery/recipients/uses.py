@@ -1,10 +1,9 @@
 """The schedules and views that name a recipient. Other services keep them."""
 
-from pressrun.api.scheduler.v1.internal_pb2 import FindSchedulesNotifyingRequest
-from pressrun.api.scheduler.v1.internal_pb2_grpc import SchedulerInternalServiceStub
-
 from pressrun.api.refresher.v1.internal_pb2 import FindViewsNotifyingRequest
 from pressrun.api.refresher.v1.internal_pb2_grpc import RefresherInternalServiceStub
+from pressrun.api.scheduler.v1.internal_pb2 import FindSchedulesNotifyingRequest
+from pressrun.api.scheduler.v1.internal_pb2_grpc import SchedulerInternalServiceStub
 from pressrun.runtime.rpc.peers import Peers
 
 

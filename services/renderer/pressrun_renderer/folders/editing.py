@@ -3,11 +3,11 @@
 Each takes the account's turn, so that no run publishes into a folder while it is being deleted.
 """
 
-from pressrun.refusals import name_taken
 from sqlalchemy import Connection, delete, exists, insert, select, update
 
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.renderer.v1.folder_pb2 import Folder, UpdateFolderRequest
+from pressrun.refusals import name_taken
 from pressrun.runtime.errors import FailedPrecondition
 from pressrun.runtime.ids import check_name, new_id
 from pressrun.runtime.rpc.updates import updated

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from pressrun.refusals import not_found
 from sqlalchemy import Connection, Row, select
 
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.renderer.v1.folder_pb2 import Folder, ListFoldersRequest, ListFoldersResponse
+from pressrun.refusals import not_found
 from pressrun.runtime.errors import PermissionDenied
 from pressrun.runtime.permissions import is_admin
 from pressrun.runtime.rpc.paging import fetch_page

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache
 
-from pressrun.runtime.state.expiry import delete_old
 from sqlalchemy import Connection, insert, select
 
 from pressrun.api.common.v1.common_pb2 import Caller
@@ -22,6 +21,7 @@ from pressrun.runtime.errors import DeadlineExceeded, PressrunError, Unavailable
 from pressrun.runtime.failures import to_failure
 from pressrun.runtime.loops import Loop
 from pressrun.runtime.service import Runtime
+from pressrun.runtime.state.expiry import delete_old
 from pressrun.runtime.telemetry.tracing import current_trace, resuming
 from pressrun_renderer.runs import store
 from pressrun_renderer.runs.access import Access

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from pressrun.runtime.state.expiry import delete_old
 from sqlalchemy import Connection, Row, select
 
 from pressrun.api.scheduler.v1 import occurrence_pb2 as pb
@@ -15,6 +14,7 @@ from pressrun.runtime.errors import NotFound
 from pressrun.runtime.loops import Loop
 from pressrun.runtime.rpc.paging import fetch_page
 from pressrun.runtime.service import Runtime
+from pressrun.runtime.state.expiry import delete_old
 from pressrun_scheduler.occurrences import deliveries
 from pressrun_scheduler.settings import SchedulerSettings
 from pressrun_scheduler.tables import occurrences, runs, schedules

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from pressrun.refusals import name_taken, not_found
 from sqlalchemy import Connection, Row
 
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.scheduler.v1.plan_pb2 import Plan
 from pressrun.api.scheduler.v1.schedule_pb2 import Schedule, UpdateScheduleRequest
+from pressrun.refusals import name_taken, not_found
 from pressrun.runtime.errors import InvalidArgument, PressrunError
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.rpc.updates import updated
