@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 
 import pytest
 
@@ -81,3 +82,18 @@ def test_home_that_is_a_file_is_a_permanent_error(tmp_path):
 
     with pytest.raises(FailedPrecondition, match="Make it a folder"):
         open_blobs(Settings(home=tmp_path / "home"))
+
+
+def test_a_slow_write_outlasts_the_grace_and_a_killed_one_does_not(tmp_path, monkeypatch):
+    blobs = open_blobs(Settings(home=tmp_path, blob_grace_seconds=5))
+
+    def stall(_):
+        (tmp_path / "blobs" / ".incoming" / "killed").touch()
+        for partial in tmp_path.glob("blobs/.incoming/*"):
+            os.utime(partial, (time.time() - 10,) * 2)
+        blobs.delete([])
+
+    monkeypatch.setattr(os, "fsync", stall)
+    blobs.put("a", b"slow")
+
+    assert contents(tmp_path) == [".incoming", "a"]

@@ -2,11 +2,22 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 import structlog
 
 from pressrun.runtime.settings import Settings
 from pressrun.runtime.telemetry.tracing import current_trace
+
+
+class _Writer(structlog.WriteLogger):
+    """Drops a line that a full disk refuses. The error would end the loop that was logging."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = critical = exception = msg
 
 
 def configure_logs(settings: Settings) -> None:
@@ -21,6 +32,7 @@ def configure_logs(settings: Settings) -> None:
         if as_text
         else structlog.processors.JSONRenderer()
     )
+    writer = _Writer(sys.stderr)
     structlog.configure(
         processors=[
             structlog.contextvars.merge_contextvars,
@@ -33,7 +45,7 @@ def configure_logs(settings: Settings) -> None:
         wrapper_class=structlog.make_filtering_bound_logger(
             logging.getLevelNamesMapping()[settings.log_level.upper()]
         ),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: writer,
     )
 
 

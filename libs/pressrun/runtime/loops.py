@@ -5,14 +5,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from typing import ParamSpec, TypeVar
 
 import structlog
 
 from pressrun.runtime.clock import Clock
-from pressrun.runtime.errors import PressrunError
+from pressrun.runtime.errors import PressrunError, Unavailable
 from pressrun.runtime.signals import Signals
 
 log = structlog.get_logger()
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_OUTAGE_RETRY_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,17 @@ async def run_loop(loop: Loop, signals: Signals, clock: Clock) -> None:
             log.exception("loop step failed", loop=loop.name)
         else:
             last_problem = None
+
+
+async def through_outages(call: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Repeat a transaction until the state database takes it. It must bear having committed."""
+    while True:
+        try:
+            return await call(*args, **kwargs)
+        except Unavailable as error:
+            if error.reason != "STATE_UNAVAILABLE":
+                raise
+        await asyncio.sleep(_OUTAGE_RETRY_SECONDS)
 
 
 @asynccontextmanager

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, delete, insert, or_, select, update
 
 from pressrun.api.common.v1.manifest_pb2 import Manifest
+from pressrun.runtime.blobs.late_files import next_sweep_time
 from pressrun.runtime.ids import new_id
 from pressrun.runtime.loops import Loop
 from pressrun.runtime.service import Runtime
@@ -30,7 +31,7 @@ class Collection:
         self._database = runtime.database
         self._blobs = runtime.blobs
         self._grace = timedelta(seconds=runtime.settings.blob_grace_seconds)
-        self._late = timedelta(days=runtime.settings.late_file_days)
+        self._settings = runtime.settings
 
     @property
     def loop(self) -> Loop:
@@ -73,10 +74,8 @@ class Collection:
     def _swept(self, tx: Connection, sweep: Row[Any], now: datetime) -> None:
         expired, own = file_names.c.expire_time <= now, sweeps.c.id == sweep.id
         tx.execute(delete(file_names).where(file_names.c.folder == sweep.folder, expired))
-        if sweep.end_time and now < sweep.end_time + self._late:
-            # A frozen worker writes its file when it thaws. Look after 1, 8, 64 and 512 hours.
-            age = min(max((now - sweep.end_time) * 8, timedelta(hours=1)), self._late)
-            tx.execute(update(sweeps).where(own).values(due_time=sweep.end_time + age))
+        if again := next_sweep_time(sweep.end_time, now, self._settings):
+            tx.execute(update(sweeps).where(own).values(due_time=again))
         else:
             tx.execute(delete(sweeps).where(own))
 

@@ -3,6 +3,7 @@
 from pydantic import NonNegativeFloat, PositiveInt, field_validator
 
 from pressrun.definition.limits import PackageLimits, ParameterLimits
+from pressrun.runtime.blobs.late_files import LateFileSettings
 from pressrun.runtime.settings import Settings
 from pressrun_refresher.browsing.settings import BrowseSettings
 from pressrun_refresher.durations import parse_duration
@@ -37,7 +38,7 @@ class PipelineSettings(
     """Keys that are compared at once. A range with more makes `detect_deletes` read in full."""
 
 
-class RefresherSettings(PipelineSettings, BrowseSettings):
+class RefresherSettings(PipelineSettings, BrowseSettings, LateFileSettings):
     """Views, refreshes and captures."""
 
     view_intervals: str = "15m,1h,6h,1d"
@@ -50,8 +51,6 @@ class RefresherSettings(PipelineSettings, BrowseSettings):
     """How often a refresh or a capture is planned, after passing failures or lost snapshots."""
     refresh_history: PositiveInt = 100
     """Ended refreshes that are kept for each view."""
-    late_file_days: NonNegativeFloat = 90
-    """For how long after a read the files of a worker that was frozen in it are looked for."""
     max_timed_refreshes: PositiveInt = 16
     """Refreshes that intervals may have under way at once. The other due views wait."""
     max_plan_tasks: PositiveInt = 6

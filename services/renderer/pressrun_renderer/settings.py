@@ -3,10 +3,11 @@
 from pydantic import PositiveInt
 
 from pressrun.definition.limits import PackageLimits, ParameterLimits
+from pressrun.runtime.blobs.late_files import LateFileSettings
 from pressrun.runtime.settings import Settings
 
 
-class RendererSettings(Settings, PackageLimits, ParameterLimits):
+class RendererSettings(Settings, PackageLimits, ParameterLimits, LateFileSettings):
     """Runs and their outputs."""
 
     max_active_runs: PositiveInt = 4

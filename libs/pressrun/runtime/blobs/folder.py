@@ -1,5 +1,6 @@
 """The blob store of the embedded profile: a file for each key, in one folder."""
 
+import fcntl
 import os
 import shutil
 import time
@@ -107,10 +108,11 @@ class FolderBlobs:
             self._incoming.mkdir(parents=True, exist_ok=True)
             try:
                 with partial.open("xb") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     shutil.copyfileobj(source, file, PIECE_BYTES)
                     file.flush()
                     os.fsync(file.fileno())
-                _move(partial, path)
+                    _move(partial, path)
             finally:
                 partial.unlink(missing_ok=True)
             for folder in (*self._folders_above(path), self._root):
@@ -118,11 +120,13 @@ class FolderBlobs:
 
     def _remove_abandoned(self) -> None:
         """Remove what writers left behind when they were killed."""
-        cutoff = time.time() - max(self._grace_seconds, 60)  # never a write that is under way
+        cutoff = time.time() - self._grace_seconds
         for partial in self._incoming.glob("*"):
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, BlockingIOError):
                 if partial.stat().st_mtime < cutoff:
-                    partial.unlink()
+                    with partial.open("r+b") as file:
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # A living writer has it.
+                        partial.unlink()
 
 
 def _move(source: Path, target: Path) -> None:

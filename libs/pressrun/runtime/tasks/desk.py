@@ -1,7 +1,7 @@
 """The service's side of its workers' calls: handing tasks out, and taking results in."""
 
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
 
 import structlog
@@ -31,6 +31,7 @@ from pressrun.runtime.telemetry.tracing import resuming
 
 log = structlog.get_logger()
 
+_NEVER = datetime.fromtimestamp(0, UTC)
 _ATTEMPTS = Counter(
     "pressrun_task_attempts", "Attempts at tasks, by how they ended.", ["service", "outcome"]
 )
@@ -62,6 +63,7 @@ class TaskDesk:
         self._settings = runtime.settings
         self._clock = runtime.clock
         self._owner = owner
+        self._last_look_time = _NEVER
         service = runtime.tasks.service
         self._rows = _ROWS.labels(service)
         self._finished, self._retried, self._failed, self._lost = (
@@ -71,11 +73,12 @@ class TaskDesk:
 
     @property
     def loop(self) -> Loop:
-        return Loop("reclaim tasks", self.reclaim_lapsed, min(self._settings.lease_seconds / 4, 2))
+        return Loop("reclaim tasks", self.look_for_lost, min(self._settings.lease_seconds / 4, 2))
 
     async def claim_task(self, request: pb.ClaimTaskRequest) -> pb.Assignment:
+        # A lease starts with its transaction, which may have waited long for the database.
         task = await self._database.write(
-            self._tasks.claim_if_free, request.task_id, request.worker, self._clock()
+            lambda tx: self._tasks.claim_if_free(tx, request.task_id, request.worker, self._clock())
         )
         try:
             work = await self._owner.describe(task)
@@ -92,7 +95,7 @@ class TaskDesk:
 
     async def renew_task(self, request: pb.RenewTaskRequest) -> Empty:
         await self._database.write(
-            self._tasks.renew, request.claim, request.row_count, self._clock()
+            lambda tx: self._tasks.renew(tx, request.claim, request.row_count, self._clock())
         )
         return Empty()
 
@@ -120,6 +123,17 @@ class TaskDesk:
         await self._database.write(self._release, request.claim, 0)
         return Empty()
 
+    async def look_for_lost(self, now: datetime) -> int:
+        """Reclaim only what had lapsed by the last look, and nothing if that one failed.
+
+        Nobody can renew while the service or its state is away. When they are back every lease
+        may be over, and the time between two looks lets the living workers speak up.
+        """
+        before, self._last_look_time = self._last_look_time, _NEVER
+        await self.reclaim_lapsed(before)
+        self._last_look_time = now
+        return 0
+
     async def reclaim_lapsed(self, now: datetime) -> int:
         """Give the tasks of dead or frozen workers to others, while attempts remain."""
         lapsed = await self._database.read(self._tasks.lapsed, now)
@@ -140,7 +154,7 @@ class TaskDesk:
             f"The worker stopped answering, on the last of {task.attempt} attempts "
             "(PRESSRUN_TASK_ATTEMPTS). It may have run out of memory: see the workers' logs.",
         )
-        self._fail(tx, claim, error, now)
+        self._fail(tx, claim, error, self._clock())
 
     def _fail(self, tx: Connection, claim: pb.Claim, error: PressrunError, now: datetime) -> None:
         task = self._tasks.hold(tx, claim)

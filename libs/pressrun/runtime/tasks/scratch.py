@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pressrun.runtime.errors import Unavailable
+
 _PREFIX = "pressrun-worker-"
 
 
@@ -37,3 +39,9 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def temp_folder_full() -> Unavailable:
+    return Unavailable(
+        "DISK_FULL", "The temporary folder's disk is full. Free it, or set PRESSRUN_TEMP_DIR."
+    )

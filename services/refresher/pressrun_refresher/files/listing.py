@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -14,6 +13,7 @@ import pyarrow as pa
 from pressrun.definition.file_sources import FORMATS, format_of
 from pressrun.definition.model import FileFormat, FileSource
 from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, LimitExceeded
+from pressrun.runtime.tasks.scratch import scratch_root
 from pressrun.tables.columns import Kind, kind_of
 from pressrun_refresher.files.reading import FileReader
 from pressrun_refresher.files.settings import FileSettings
@@ -54,8 +54,8 @@ class Listing:
             if time.monotonic() > deadline:
                 raise LimitExceeded("LISTING_TOO_SLOW", "There is no time left to read columns.")
 
-        with TemporaryDirectory(dir=self.temp_dir) as scratch:
-            found = (_tables(store, each, Path(scratch), limits, checkpoint) for each in entries)
+        with scratch_root(self.temp_dir) as scratch:
+            found = (_tables(store, each, scratch, limits, checkpoint) for each in entries)
             return [table for tables in found for table in tables]
 
 
