@@ -24,6 +24,7 @@ from pressrun.runtime.loops import Loop, in_background
 from pressrun.runtime.messages import pack, unpack
 from pressrun.runtime.tasks.job import Job
 from pressrun.runtime.tasks.queues import Lane
+from pressrun.runtime.tasks.scratch import temp_folder_full
 from pressrun.runtime.tasks.slots import Slots
 from pressrun.runtime.telemetry.tracing import resuming, step
 
@@ -125,7 +126,7 @@ class Worker:
             async with in_background(self._renew(job, lease_seconds, working)):
                 await asyncio.wait([working])
                 if not working.cancelled():
-                    await self._report(working.result(), lease_seconds)
+                    await self._report(working.result())
         except asyncio.CancelledError:
             working.cancel()
             await asyncio.wait([working])
@@ -161,10 +162,9 @@ class Worker:
             except PressrunError:
                 continue  # The service may be back before the lease ends.
 
-    async def _report(
-        self, outcome: pb.FinishTaskRequest | pb.FailTaskRequest, lease_seconds: float
-    ) -> None:
-        for _ in range(int(lease_seconds / _RETRY_SECONDS) + 1):
+    async def _report(self, outcome: pb.FinishTaskRequest | pb.FailTaskRequest) -> None:
+        """For as long as it takes: the claim outlasts an outage that kept it from being renewed."""
+        while True:
             try:
                 if isinstance(outcome, pb.FinishTaskRequest):
                     await self._service.FinishTask(outcome)
@@ -176,7 +176,6 @@ class Worker:
             except PressrunError as error:
                 log.info("result was not taken", error=error.message)
                 return
-        log.warning("the service stayed away for a whole lease, so the task will run again")
 
 
 async def _ack(message: Incoming) -> None:
@@ -185,12 +184,10 @@ async def _ack(message: Incoming) -> None:
 
 
 def _explained(error: Exception) -> PressrunError:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        error = temp_folder_full()
     if isinstance(error, PressrunError):
         log.info("task failed", error=error.message)
         return error
     log.error("task failed unexpectedly", exc_info=error)
-    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-        return Unavailable(
-            "DISK_FULL", "A worker's temporary folder is full. Free it, or set PRESSRUN_TEMP_DIR."
-        )
     return unexpected(error)

@@ -16,7 +16,7 @@ from pressrun.runtime.errors import (
     Unavailable,
 )
 from pressrun.runtime.failures import unexpected
-from pressrun.runtime.loops import Loop
+from pressrun.runtime.loops import Loop, through_outages
 from pressrun.runtime.state import claims
 from pressrun.runtime.state.database import take_turn
 from pressrun.runtime.telemetry.tracing import resuming, span
@@ -44,7 +44,8 @@ class Runner:
         self._programs = programs
         self._held: dict[str, asyncio.Task[None]] = {}
         """By claim token."""
-        self._driving: set[asyncio.Task[None]] = set()
+        self._driving: dict[asyncio.Task[None], str] = {}
+        """Also those that are ending, each with its token."""
 
     @property
     def loops(self) -> list[Loop]:
@@ -53,11 +54,12 @@ class Runner:
         return [Loop(START, self.start_ready, every), Loop(RENEW, self.renew_held, every)]
 
     async def start_ready(self, now: datetime) -> int:
-        claimed = await self._database.write(self._claim_ready, list(self._held), now)
+        own = list(self._driving.values())
+        claimed = await self._database.write(self._claim_ready, own, now)
         for row in claimed:
             task = self._held[row.claim_token] = asyncio.create_task(self._trace_and_drive(row))
-            self._driving.add(task)
-            task.add_done_callback(self._driving.discard)
+            self._driving[task] = row.claim_token
+            task.add_done_callback(self._driving.pop)
         return len(claimed) // _BATCH
 
     async def renew_held(self, now: datetime) -> int:
@@ -75,7 +77,7 @@ class Runner:
 
     async def close(self) -> None:
         """Give back what is under way, so that another replica need not wait out its lease."""
-        tokens = list(self._held)
+        tokens = list(self._driving.values())
         for task in self._driving:
             task.cancel()
         await asyncio.gather(*self._driving, return_exceptions=True)
@@ -123,15 +125,15 @@ class Runner:
             publication = await self._programs[row.kind](attempt)
             # From here on, losing the claim is no reason to be cancelled: this ends it.
             self._held.pop(row.claim_token, None)
-            attempt.log_step("publish", await self._database.write(self._publish, row, publication))
+            rows = await through_outages(self._database.write, self._publish, row, publication)
+            attempt.log_step("publish", rows)
         except Exception as error:
             self._held.pop(row.claim_token, None)
             if not isinstance(error, PressrunError):
                 log.error("pipeline failed unexpectedly", exc_info=error)
                 error = unexpected(error)
-            # If the claim is lost there is nothing to record. If the state is away, it will lapse.
-            with suppress(Aborted, Unavailable):
-                await self._database.write(self._give_up, row, error)
+            with suppress(Aborted):  # If the claim is lost there is nothing to record.
+                await through_outages(self._database.write, self._give_up, row, error)
                 attempt.log_step("fail", None, attempt=row.attempt, error=error.message)
 
     def _publish(self, tx: Connection, claimed: Row[Any], publication: Publication) -> int:

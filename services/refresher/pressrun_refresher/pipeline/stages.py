@@ -16,6 +16,7 @@ from pressrun.api.refresher.v1.work_pb2 import Step, StepResult
 from pressrun.runtime.errors import Aborted, PressrunError
 from pressrun.runtime.failures import from_failure, to_failure
 from pressrun.runtime.ids import new_id
+from pressrun.runtime.loops import through_outages
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.tasks.queues import Lane
 from pressrun.runtime.tasks.store import Task
@@ -77,16 +78,21 @@ class Stages:
         async with aclosing(self._database.signals.changes(stage_id)) as changes:
             while True:
                 await anext(changes)
-                if results := await self._database.read(self._results, stage_id):
-                    return results
+                outcome = await through_outages(self._database.read, self._outcome, stage_id)
+                if isinstance(outcome, PressrunError):
+                    raise outcome
+                if outcome:
+                    return outcome
 
-    def _results(self, tx: Connection, stage_id: str) -> Sequence[StepResult] | None:
-        """`None` while it is under way. Raises the error of a task that has failed."""
+    def _outcome(
+        self, tx: Connection, stage_id: str
+    ) -> Sequence[StepResult] | PressrunError | None:
+        """`None` while it is under way. The error is that of a task which has failed."""
         stage = tx.execute(select(stages).where(stages.c.id == stage_id)).first()
         if stage is None:
             raise claim_lost()
         if stage.failure is not None:
-            raise from_failure(stage.failure)
+            return from_failure(stage.failure)
         if stage.done_count < stage.step_count:
             return None
         done = select(steps.c.result).filter_by(stage_id=stage_id).order_by(steps.c.position)
