@@ -111,7 +111,7 @@ class Reader:
                 source_time = None
                 if wanted.merge_rules:
                     # The holder's transaction is the older one, if this is another session.
-                    source_time = (await (self._holder or session).clock()).instant
+                    source_time = await (self._holder or session).start_time()
                     column = wanted.merge_rules.modified_column
                     source_time -= await session.clock_lag(query, column)
                     # A column that cannot say when a row changed is refused now, and not next time.

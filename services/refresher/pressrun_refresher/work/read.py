@@ -24,44 +24,44 @@ from pressrun.tables.widening import common_schema, widen
 from pressrun_refresher.sources.interface import Checksum, KeyRange, Query, Session
 from pressrun_refresher.sources.modified import newest_time
 from pressrun_refresher.work import keys
-from pressrun_refresher.work.bench import Bench
+from pressrun_refresher.work.context import TaskContext
 
 
-async def read(task: ReadTask, bench: Bench) -> ReadResult:
+async def read(task: ReadTask, context: TaskContext) -> ReadResult:
     query, key_range = Query.from_bytes(task.query), KeyRange.from_text(task.range)
     if not task.HasField("merge_rules"):
-        writer = bench.writer()
-        async with bench.session() as session:
-            await _copy(session, query, key_range, writer, bench)
-        return ReadResult(manifest=await bench.job.in_thread(writer.finish))
-    async with bench.session() as session:
-        return await read_part(session, query, key_range, task.merge_rules, bench)
+        writer = context.writer()
+        async with context.session() as session:
+            await _copy(session, query, key_range, writer, context)
+        return ReadResult(manifest=await context.job.in_thread(writer.finish))
+    async with context.session() as session:
+        return await read_part(session, query, key_range, task.merge_rules, context)
 
 
-async def read_together(task: ReadTogetherTask, bench: Bench) -> ReadTogetherResult:
+async def read_together(task: ReadTogetherTask, context: TaskContext) -> ReadTogetherResult:
     manifests = []
-    async with bench.session() as session:
+    async with context.postgres_session() as session:
         for each in task.reads:
-            writer = bench.writer()
+            writer = context.writer()
             with located(each.place):
                 await session.change_zone(each.time_zone)
-                await _copy(session, Query.from_bytes(each.query), KeyRange(), writer, bench)
-                manifests.append(await bench.job.in_thread(writer.finish))
+                await _copy(session, Query.from_bytes(each.query), KeyRange(), writer, context)
+                manifests.append(await context.job.in_thread(writer.finish))
     return ReadTogetherResult(manifests=manifests)
 
 
 async def read_part(
-    session: Session, query: Query, key_range: KeyRange, rules: MergeRules, bench: Bench
+    session: Session, query: Query, key_range: KeyRange, rules: MergeRules, context: TaskContext
 ) -> ReadResult:
     """A range of a partial view, with what later merges must know of it."""
     query = with_key(query, rules)
-    survey = _Survey(query, rules, bench)
-    writer = bench.writer(survey.look_at)
-    await _copy(session, query, key_range, writer, bench)
-    manifest = await bench.job.in_thread(survey.finish, writer)
+    survey = _Survey(query, rules, context)
+    writer = context.writer(survey.look_at)
+    await _copy(session, query, key_range, writer, context)
+    manifest = await context.job.in_thread(survey.finish, writer)
     spans = [survey.spans.get(file.key) for file in manifest.files]
-    if manifest.row_count > bench.settings.max_merge_keys and not keys.lie_apart(spans):
-        await refuse_repeats(session, session.keys_that_may_repeat(query), bench)
+    if manifest.row_count > context.settings.max_merge_keys and not keys.lie_apart(spans):
+        await refuse_repeats(session, session.keys_that_may_repeat(query), context)
     checksum = Checksum()
     if rules.detect_deletes:
         # In the same transaction, so that it is that of exactly these rows.
@@ -74,10 +74,10 @@ async def read_part(
     )
 
 
-async def refuse_repeats(session: Session, sorted_keys: Query, bench: Bench) -> None:
+async def refuse_repeats(session: Session, sorted_keys: Query, context: TaskContext) -> None:
     before: list[pa.RecordBatch] = []
     async for batch in session.read(sorted_keys):
-        await bench.job.in_thread(keys.check_unique, as_table([*before, batch]))
+        await context.job.in_thread(keys.check_unique, as_table([*before, batch]))
         before = [batch]
 
 
@@ -101,23 +101,27 @@ def as_table(batches: Sequence[pa.RecordBatch]) -> pa.Table:
 
 
 async def _copy(
-    session: Session, query: Query, key_range: KeyRange, writer: ManifestWriter, bench: Bench
+    session: Session,
+    query: Query,
+    key_range: KeyRange,
+    writer: ManifestWriter,
+    context: TaskContext,
 ) -> None:
     async for batch in session.read(query, key_range):
-        await bench.job.in_thread(writer.write, batch)
-        bench.job.row_count += batch.num_rows
+        await context.job.in_thread(writer.write, batch)
+        context.job.row_count += batch.num_rows
 
 
 class _Survey:
     """Looks at each file as it is written."""
 
-    def __init__(self, query: Query, rules: MergeRules, bench: Bench) -> None:
+    def __init__(self, query: Query, rules: MergeRules, context: TaskContext) -> None:
         self.spans: dict[str, KeySpan] = {}
         self.newest_time: datetime | None = None
         self._key = query.key
         self._modified = query.column(rules.modified_column).name
-        self._zone = ZoneInfo(bench.step.source.time_zone)
-        self._most_keys = bench.settings.max_merge_keys
+        self._zone = ZoneInfo(context.step.source.time_zone)
+        self._most_keys = context.settings.max_merge_keys
         self._unchecked: list[pa.RecordBatch] = []
 
     def look_at(self, file: ParquetFile, rows: pa.Table) -> None:
