@@ -144,5 +144,7 @@ sweeps = Table(
     Column("id", Text, primary_key=True),
     Column("run_id", Text, nullable=False),
     Column("due_time", Instant, nullable=False),
+    # When the run ended or lost its outputs. Files that come late are looked for from then on.
+    Column("end_time", Instant),
     Index("sweeps_by_due_time", "due_time"),
 )

@@ -121,5 +121,6 @@ def _create_outputs() -> None:
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("run_id", sa.Text, nullable=False),
         sa.Column("due_time", _INSTANT, nullable=False),
+        sa.Column("end_time", _INSTANT),
         sa.Index("sweeps_by_due_time", "due_time"),
     )
