@@ -1,5 +1,6 @@
-"""Links between the pages lead to a file, and to a heading in it."""
+"""What the pages point at exists: files, headings and functions."""
 
+import ast
 import re
 from pathlib import Path
 
@@ -27,3 +28,15 @@ def test_every_link_in_the_docs_lands():
         for page, target, anchor in links
         if not target.exists() or (anchor and anchor not in anchors(target))
     ] == []
+
+
+def test_each_step_of_a_run_names_its_function():
+    page = prose(ROOT / "docs" / "architecture.md")
+    steps = re.findall(r"^\| (\d+) \| (\w+)[ \w]*\| `(\S+)` \| `(\S+)` \|", page, re.MULTILINE)
+
+    assert [number for number, *_ in steps] == re.findall(r"^\| (\d+) \|", page, re.MULTILINE) != []
+    for _, service, file, function in steps:
+        found = ast.parse((ROOT / f"services/{service}/pressrun_{service}" / file).read_bytes())
+        for name in function.split("."):
+            found = next((node for node in found.body if getattr(node, "name", "") == name), None)
+            assert found, f"{file} has no {function}"
