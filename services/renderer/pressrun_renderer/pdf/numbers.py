@@ -11,7 +11,7 @@ from pressrun.runtime.errors import FailedPrecondition
 from pressrun.tables.columns import Kind, is_numeric, kind_of, number_field
 from pressrun.tables.formats import format_column
 from pressrun.tables.text import column_text
-from pressrun_renderer.pdf.scripts import drawable
+from pressrun_renderer.pdf.characters import drawable
 
 EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
 """Adds and multiplies without rounding. Never divide in it."""

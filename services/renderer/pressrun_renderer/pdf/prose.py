@@ -5,11 +5,11 @@ from dataclasses import replace
 from pressrun.definition.layout.model import Align, Details, Heading, Text, TextStyle
 from pressrun.definition.layout.places import at_line
 from pressrun.tables.templates import fill
+from pressrun_renderer.pdf.characters import drawable
 from pressrun_renderer.pdf.colors import MUTED
 from pressrun_renderer.pdf.flow import Flow
 from pressrun_renderer.pdf.marks import Bookmark, Box, Mark, Shape, Texts, rectangle, rules
 from pressrun_renderer.pdf.scope import Scope
-from pressrun_renderer.pdf.scripts import drawable
 from pressrun_renderer.pdf.theme import Theme
 from pressrun_renderer.pdf.typeface import Style
 from pressrun_renderer.pdf.wrapping import Run, indent, paragraph, widest_line, wrap_runs

@@ -15,7 +15,7 @@ from pressrun.tables.columns import Kind, kind_of
 from pressrun.tables.dataset import BATCH_ROWS, Dataset, MemoryDataset
 from pressrun.tables.templates import Placeholder, fill
 from pressrun.tables.text import column_text
-from pressrun_renderer.pdf.scripts import drawable
+from pressrun_renderer.pdf.characters import drawable
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from pressrun.definition.layout.places import at_line
 from pressrun.runtime.errors import FailedPrecondition
 from pressrun.tables.formats import format_value
 from pressrun.tables.templates import fill, placeholders
+from pressrun_renderer.pdf.characters import drawable
 from pressrun_renderer.pdf.colors import BAD, GOOD, MUTED, Color
 from pressrun_renderer.pdf.flow import Flow
 from pressrun_renderer.pdf.marks import Box, Mark, Shape, rounded
 from pressrun_renderer.pdf.numbers import EXACT, quotient
 from pressrun_renderer.pdf.scope import Scope
-from pressrun_renderer.pdf.scripts import drawable
 from pressrun_renderer.pdf.theme import Theme
 from pressrun_renderer.pdf.typeface import Style
 from pressrun_renderer.pdf.wrapping import paragraph, widest_line, widest_word

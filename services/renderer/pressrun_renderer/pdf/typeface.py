@@ -9,9 +9,9 @@ from pathlib import Path
 from reportlab.pdfbase.ttfonts import TTFont
 
 from pressrun.runtime.settings import variable
+from pressrun_renderer.pdf.characters import refusal
 from pressrun_renderer.pdf.colors import Color
 from pressrun_renderer.pdf.font_files import find_font, main_font
-from pressrun_renderer.pdf.scripts import refusal
 
 _CAP_HEIGHT = 0.69
 

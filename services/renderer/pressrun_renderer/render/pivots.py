@@ -13,7 +13,7 @@ from pressrun.runtime.settings import variable
 from pressrun.tables.dataset import Dataset
 from pressrun.tables.formats import format_column
 from pressrun.tables.text import column_text
-from pressrun_renderer.pdf.scripts import BLANK
+from pressrun_renderer.pdf.characters import BLANK
 from pressrun_renderer.render.pivot_settings import PivotSettings
 
 Key = tuple[str | None, ...]

@@ -14,11 +14,11 @@ from pressrun.runtime.errors import FailedPrecondition, LimitExceeded
 from pressrun.runtime.settings import variable
 from pressrun.tables.columns import Kind, is_numeric, kind_of
 from pressrun.tables.text import column_text
+from pressrun_renderer.pdf.characters import BLANK, drawable
 from pressrun_renderer.pdf.colors import Color, palette
 from pressrun_renderer.pdf.document import Document
 from pressrun_renderer.pdf.numbers import decimals, number_texts, places_of, shown
 from pressrun_renderer.pdf.scope import Scope
-from pressrun_renderer.pdf.scripts import BLANK, drawable
 
 _DATES = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
 _MIDNIGHT = re.compile(r"\d{4}-\d\d-(\d\d)( 00:00:00([+-].*)?)?")

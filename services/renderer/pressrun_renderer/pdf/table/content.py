@@ -12,9 +12,9 @@ from pressrun.definition.layout.places import at_line
 from pressrun.runtime.errors import PressrunError
 from pressrun.tables.columns import Kind, is_numeric, kind_of
 from pressrun.tables.text import column_text
+from pressrun_renderer.pdf.characters import BLANK, drawable
 from pressrun_renderer.pdf.numbers import shown
 from pressrun_renderer.pdf.scope import Scope
-from pressrun_renderer.pdf.scripts import BLANK, drawable
 from pressrun_renderer.pdf.table.totals import totals
 from pressrun_renderer.pdf.theme import MM
 from pressrun_renderer.render.pivots import keys_of
