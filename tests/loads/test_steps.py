@@ -249,12 +249,12 @@ async def test_a_task_that_comes_again_or_late_changes_nothing(house):
     first = await house.run(script("a"))
     task = LoadTask(load=house.name, run_id=first.id, step=script("a"), updated_to=first.updated_to)
     step = Step(target={"url": house.db.url, "time_zone": "UTC"})
-    bench = SimpleNamespace(step=step, settings=house.shop.runtime.settings)
+    context = SimpleNamespace(step=step, settings=house.shop.runtime.settings)
 
-    assert not (await do_step(task, bench)).HasField("row_count")
+    assert not (await do_step(task, context)).HasField("row_count")
     await house.run()
     with refused("STEP_TIME_CHANGED"):
-        await do_step(task, bench)
+        await do_step(task, context)
     assert runs_of_script(house) == 2
 
 

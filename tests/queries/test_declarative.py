@@ -2,17 +2,18 @@
 
 import random
 import statistics
-from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from fractions import Fraction
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
 from pressrun.definition.query.model import Rollup
 from pressrun.runtime.errors import LimitExceeded, PressrunError
+from pressrun_refresher.queries.numbers import in_order
 
 D = Decimal
 FROM = '<from dataset="o"/>'
@@ -215,16 +216,9 @@ def test_rollups_come_from_the_rows_behind_the_groups_shown(desk):
         assert (group["n"], group["middle"], group["kinds"]) == expected
 
 
-def test_sorting_keeps_the_order_of_ties_and_can_be_paged(desk):
-    report = desk.report(
-        f'{FROM}<column field="id" name="p0"/><sort field="paid" direction="desc"/>'
-    )
-    pages = []
-    for offset in (0, 2, 4):
-        paged = replace(report, queries=(replace(report.queries[0], limit=2, offset=offset),))
-        with desk.open(paged, {"o": ORDERS}) as answer:
-            pages.append(pa.Table.from_batches(answer.batches())["p0"].to_pylist())
-    assert pages == [[1, 3], [5, 2], [4]]
+def test_sorting_keeps_the_order_of_ties(desk):
+    body = f'{FROM}<column field="id" name="p0"/><sort field="paid" direction="desc"/>'
+    assert desk.table(body, o=ORDERS)["p0"].to_pylist() == [1, 3, 5, 2, 4]
 
 
 @pytest.mark.parametrize(
@@ -244,6 +238,24 @@ def test_limits_fail_or_warn_only_when_passed(desk, stage, rows, kept):
     setting = f"query_max_{stage.lower()}_rows"
     with pytest.raises(LimitExceeded, match=setting.upper()):
         desk.rows(body, f'max{stage}Rows="9"', settings={setting: 2}, **tables)
+
+
+def test_float_nan_is_the_greatest_whatever_else_its_file_holds(desk):
+    rows = {"id": [1, 2], "x": [1.0, float("nan")]}
+    for operator, found in (("lt", 1), ("gt", 2)):
+        body = f'{FROM}<column field="id"/><filter field="x" op="{operator}" value="5"/>'
+        assert desk.rows(body, o=rows) == [(found,)]
+
+
+def test_numbers_kept_as_text_sort_as_python_sorts_them():
+    chance = random.Random(1)
+    texts = ["-Infinity", "Infinity", "0", "-0.00", "1.0", "1.00", "-1", "-1.5"]
+    for _ in range(200):
+        digits = D(chance.randint(-99, 99) * 10 ** chance.choice([0, 45]))
+        texts.append(f"{D(f'{digits}e-{chance.choice([0, 1, 2, 47])}'):f}")
+    numbers = pa.table({"x": ["NaN", *texts], "place": range(len(texts) + 1)})
+    found = duckdb.from_arrow(numbers).order(f"{in_order('x')}, place").fetchall()
+    assert [text for text, _ in found] == [*sorted(texts, key=D), "NaN"]
 
 
 def test_only_matching_rows_count_towards_a_datasets_limit(desk):
@@ -277,6 +289,13 @@ def test_large_join_keeps_an_order_that_the_report_states(desk, monkeypatch):
     head = '<source name="s" view="s" order="id"/>'
     rows = {"id": [1, 2, 3, 4], "customer": [999, 30, None, 10]}
     assert desk.rows(body, head=head, s=rows, c={"id": range(100)}) == [(1,), (2,), (3,), (4,)]
+
+
+def test_small_join_of_large_datasets_keeps_their_order(desk, monkeypatch):
+    monkeypatch.setattr("pressrun_refresher.queries.declarative._CHEAP_TO_ORDER", 4)
+    rows = {"id": [1, 2, 3, 4], "customer": [999, 30, None, 10]}
+    body = join("left") + '<column field="o.id"/>'
+    assert desk.rows(body, o=rows, c={"id": range(100)}) == [(1,), (2,), (3,), (4,)]
 
 
 def test_value_that_cannot_be_converted_is_named_with_its_field(desk):

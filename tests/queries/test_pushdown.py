@@ -4,6 +4,7 @@ import random
 import uuid
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pytest
 from pressrun.definition.model import Code, SortKey
 from pressrun.definition.query.model import Rollup
 from pressrun.runtime.blobs.folder import FolderBlobs
-from pressrun.runtime.errors import LimitExceeded
+from pressrun.runtime.errors import FailedPrecondition, LimitExceeded
 from pressrun.tables.dataset import MemoryDataset
 from pressrun.tables.parquet import ManifestWriter, StoredDataset
 from pressrun_refresher.queries.conditions import RunValues
@@ -94,7 +95,7 @@ class Shop:
         self.database.insert("o", rows)
         self.database.insert("c", [(n, maybe(n % 7), word) for n, word in enumerate(WORDS * 2)])
 
-    async def both(self, body, attributes="", **settings):
+    async def _both_ways(self, body, attributes="", **settings):
         query = self.desk.report(body, attributes).queries[0]
         workspace = self.desk.workspace(**settings)
         self.requests, self.counts, inputs = [], [], []
@@ -108,20 +109,30 @@ class Shop:
                 )
                 reader = InputReader(source, self.run, workspace)
                 self.requests.append((await reader.plan()).request)
-                writer = ManifestWriter(
-                    self.blobs, f"{uuid.uuid4().hex}/", file_rows=99, file_bytes=10**6
-                )
-                read = await reader.read(list(inputs), self.blobs, writer)
+                read = await reader.read(list(inputs), self.blobs, self._writer)
             inputs.append(StoredDataset(self.blobs, read.manifest))
             self.counts.append(read.manifest.row_count)
         whole = [await self._read_whole(each.dataset) for each in query.inputs]
         helped = PartialGroups(inputs[0]) if read.is_grouped else inputs
-        return [self._answer(query, given, workspace) for given in (helped, whole)]
+        return [partial(self._answer, query, given, workspace) for given in (helped, whole)]
 
     async def same(self, body, attributes="", **settings):
-        helped, alone = await self.both(body, attributes, **settings)
+        helped, alone = (answer() for answer in await self._both_ways(body, attributes, **settings))
         assert helped == alone, f"{attributes} {body}"
         return helped[0]
+
+    async def refusal(self, body, attributes=""):
+        """The message that both ways of answering fail with."""
+        messages = set()
+        for answer in await self._both_ways(body, attributes):
+            with pytest.raises(FailedPrecondition) as refused:
+                answer()
+            messages.add(refused.value.message)
+        (message,) = messages
+        return message
+
+    def _writer(self):
+        return ManifestWriter(self.blobs, f"{uuid.uuid4().hex}/", file_rows=99, file_bytes=10**6)
 
     async def _read_whole(self, name):
         sql = self.sql[name]
@@ -302,6 +313,65 @@ async def test_numeric_without_a_scale_has_the_places_of_the_rows_behind_the_res
         ("0.3333333",),
         ("0.8333333",),
     ]
+    assert shop.counts == [2]
+
+
+@pytest.mark.parametrize("declared", ["numeric", "numeric(12,2)"])
+async def test_nan_fails_a_query_only_from_a_row_that_it_needs(pg, shop_on, declared):
+    pg.run(
+        f"create table o (id int, x {declared})",
+        "insert into o select n, n - 2.50 from generate_series(1, 9) n union all select 10, 'NaN'",
+        "create table c as select * from o",
+    )
+    shop, total = shop_on(pg), '<measure name="m">SUM(o.x)</measure>'
+    early = FROM + '<filter field="o.id" op="lt" value="3"/>'
+    assert await shop.same(early + total) == [("-2.00",)]
+    assert await shop.same(FROM + '<filter field="x" op="lt" value="0"/>' + total) == [("-2.00",)]
+    joined = early + '<join dataset="c" on="o.id = c.id"/><column field="c.x"/>'
+    assert await shop.same(joined) == [("-1.50",), ("-0.50",)]
+    assert await shop.same(FROM, 'limit="1"') == [("1", "-1.50")]
+    even = '<calculate name="k">id % 2</calculate><filter field="k" op="eq" value="0"/>'
+    assert await shop.same(FROM + even, 'limit="1"') == [("2", "-0.50", "0")]
+    large = FROM + '<filter field="x" op="gt" value="6"/><measure name="m">COUNT()</measure>'
+    assert await shop.same(large) == [("2",)]
+
+    for measure in ("SUM(x)", "MIN(x)", "COUNT(x)", "MIN(x * id)"):
+        refusal = await shop.refusal(f'{FROM}<measure name="m">{measure}</measure>')
+        assert "Column x of o holds NaN" in refusal
+    doubled = '<calculate name="k">x * 2</calculate><filter field="k" op="lt" value="0"/>'
+    assert "holds NaN" in await shop.refusal(FROM + doubled, 'limit="1"')
+
+
+async def test_long_numbers_count_only_in_the_rows_that_a_query_needs(pg, shop_on):
+    pg.run(
+        "create table o (id int, x numeric, big numeric(38))",
+        f"insert into o values (1, -1.5, {2**64}), (2, -1, 0), (3, 1e-9, 0), (4, 1e45, 0), "
+        "(5, -1e45, 0), (6, 'Infinity', 0)",
+    )
+    shop, total = shop_on(pg), '<measure name="m">SUM(x)</measure>'
+    for test, expected in [
+        ('op="between" value="-1.5" to="-1.01"', "-1.5"),
+        ('op="in" value="-1.00, 0.000000001"', "-0.999999999"),
+    ]:
+        assert await shop.same(f'{FROM}<filter field="x" {test}/>{total}') == [(expected,)]
+    third = '<calculate name="k">x / 3</calculate><filter field="k" op="eq" value="-0.333333"/>'
+    body = FROM + '<filter field="id" op="eq" value="2"/><column field="id"/>' + third
+    assert await shop.same(body) == [("2",)]
+    finite = FROM + '<filter field="id" op="lt" value="6"/>'
+    assert "needs 55 digits" in await shop.refusal(finite + total)
+    assert await shop.refusal(FROM + '<measure name="m">SUM(big * big + 5)</measure>')
+
+
+async def test_sqlite_number_has_one_type_whichever_rows_are_needed(lite, shop_on):
+    lite.run(
+        "create table o (id integer, x numeric)", "insert into o values (1, 0.1), (2, 0.2), (3, 4)"
+    )
+    shop = shop_on(lite)
+    body = FROM + '<filter field="id" op="lt" value="3"/><measure name="m">SUM(x)</measure>'
+    assert await shop.same(body) == [("0.3",)]
+    lite.run("update o set x = 4.5 where id = 3")
+    shop = shop_on(lite)
+    assert await shop.same(body) == [(str(0.1 + 0.2),)]
     assert shop.counts == [2]
 
 

@@ -13,8 +13,9 @@ from pressrun.runtime.errors import Cancelled, PressrunError
 from pressrun.tables.columns import Kind, kind_of, number_field
 from pressrun.tables.dataset import MemoryDataset
 from pressrun.tables.parquet import ManifestWriter, StoredDataset
+from pressrun_refresher.queries.engine import Workspace
 from pressrun_refresher.queries.settings import QuerySettings
-from pressrun_refresher.queries.sql import Workspace, run_sql
+from pressrun_refresher.queries.sql import run_sql
 
 ENDLESS = "select sum(hash(range)) from range(1000000000000)"
 

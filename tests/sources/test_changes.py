@@ -81,9 +81,9 @@ async def test_checksums_show_a_delete_plus_an_insert_in_its_range_only(any_db, 
     db.insert("t", [(n * 10, a, "bc", "2020-01-01") for n, a in enumerate(names)])
     plan = await db.plan("select * from t", key=key, chunk_rows=3)
 
-    async def sums(ranges=plan.ranges, **options):
+    async def sums(ranges=plan.ranges):
         async with db.session() as session:
-            return await session.checksums(plan.query, key, ranges, **options)
+            return await session.checksums(plan.query, key, ranges)
 
     def differing(before, after):
         return [keys for keys, a, b in zip(plan.ranges, before, after, strict=True) if a != b]
@@ -100,4 +100,3 @@ async def test_checksums_show_a_delete_plus_an_insert_in_its_range_only(any_db, 
 
     db.run("insert into t values (-1, '', '', '2027-02-01'), (999, 'zz', null, null)")
     assert sum(each.rows for each in await sums()) == 11
-    assert await sums(unchanged_since=("day", SINCE)) == second

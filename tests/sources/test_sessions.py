@@ -57,7 +57,7 @@ async def check_nothing_runs(db):
 async def test_a_timeout_ends_the_statement(any_db):
     any_db.run("create table t (id int)", "insert into t values (1)")
     with pytest.raises(LimitExceeded, match=r"0\.5 seconds.*PRESSRUN_SOURCE_QUERY_SECONDS"):
-        await any_db.read(slow_query(any_db), timeout_seconds=0.5)
+        await any_db.read(slow_query(any_db), settings={"source_query_seconds": 0.5})
     await check_nothing_runs(any_db)
 
 
@@ -216,9 +216,9 @@ async def test_a_table_reloaded_as_the_read_begins_never_reads_as_empty(pg, relo
 async def test_the_clock_the_version_and_the_tables(any_db):
     any_db.run("create table t (id int not null, n int)", "create view v as select n from t")
     async with any_db.session(time_zone="Asia/Tokyo") as session:
-        clock, version, tables = await session.clock(), await session.test(), await session.tables()
-    assert abs(clock.instant - datetime.now(UTC)) < timedelta(minutes=1)
-    assert clock.wall == clock.instant.replace(tzinfo=None) + timedelta(hours=9)
+        start = await session.start_time()
+        version, tables = await session.test(), await session.tables()
+    assert abs(start - datetime.now(UTC)) < timedelta(minutes=1)
     assert version.lower().startswith(any_db.kind.replace("other", "postgres"))
     assert [(table.name, table.is_view) for table in tables] == [("t", False), ("v", True)]
     columns = [(c.name, c.type.lower()[:3], c.nullable) for c in tables[0].columns]

@@ -15,6 +15,7 @@ from pressrun.runtime.settings import Settings
 from pressrun.tables.columns import Kind, kind_of
 from pressrun.tables.manifest import concatenate
 from pressrun.tables.parquet import ManifestWriter, StoredDataset
+from pressrun.tables.widening import common_schema, widen
 
 
 @pytest.fixture
@@ -97,3 +98,9 @@ def test_a_manifest_from_a_newer_release_is_refused(blobs):
     manifest.version += 1
     with pytest.raises(FailedPrecondition, match="Upgrade"):
         values(blobs, manifest)
+
+
+def test_floats_widen_to_plain_digits():
+    floats, integers = pa.record_batch({"x": [1e-7, 1e21]}), pa.record_batch({"x": [1]})
+    widened = widen(floats, common_schema([floats.schema, integers.schema]))
+    assert widened["x"].to_pylist() == ["0.0000001", "1" + "0" * 21]

@@ -9,6 +9,7 @@ from pressrun.definition.model import AddedColumn, ParameterType
 from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
 from pressrun.scripting.cells import Cells, Tag
 from pressrun.tables.columns import Kind, is_numeric, kind_of, number_field
+from pressrun.tables.digits import digit_counts
 
 _DAY = r"-?\d{4,5}-\d\d-\d\d"
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d+)?)?"
@@ -165,12 +166,3 @@ def declared_type(declared: AddedColumn) -> pa.DataType | None:
     if declared.precision is None:
         return _DECLARED_TYPES.get(declared.type)
     return pa.decimal128(declared.precision, declared.scale or 0)
-
-
-def digit_counts(decimals: pa.StringArray) -> tuple[pa.Array, pa.Array]:
-    """How many digits each decimal has before its point, less leading zeros, and after it."""
-    digits = pc.ascii_ltrim(decimals, "-0")
-    length, point = pc.binary_length(digits), pc.find_substring(digits, ".")
-    is_whole = pc.less(point, 0)
-    places = pc.subtract(pc.subtract(length, point), 1)
-    return pc.if_else(is_whole, length, point), pc.if_else(is_whole, 0, places)

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pressrun.scripting.cells import Cells, Tag
-from pressrun.scripting.column_types import SHAPES, digit_counts
+from pressrun.scripting.column_types import SHAPES
 from pressrun.scripting.packing import as_doubles
 from pressrun.tables.columns import Kind, kind_of
-from pressrun.tables.digits import float_text
+from pressrun.tables.digits import digit_counts, float_text
 from pressrun.tables.kernels import concat, patch
 from pressrun.tables.text import DAY_MICROSECONDS, column_text
 from pressrun.tables.zones import MICROSECONDS, in_zone

@@ -46,6 +46,13 @@ def kind_of(field: pa.Field) -> Kind:
     raise TypeError(f"Column {field.name} has the type {held}, which datasets do not hold.")
 
 
+def find_column(schema: pa.Schema, name: str) -> pa.Field | None:
+    """Letter case counts only between columns that differ in nothing else."""
+    found = [column for column in schema if column.name == name]
+    found = found or [column for column in schema if column.name.casefold() == name.casefold()]
+    return found[0] if len(found) == 1 else None
+
+
 def is_numeric(field: pa.Field) -> bool:
     return kind_of(field) in (Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL, Kind.NUMBER)
 

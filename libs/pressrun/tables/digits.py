@@ -1,10 +1,12 @@
 """Numbers as digits."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
 from pressrun.tables.kernels import concat, cut, holds_any, patch
 
 NOT_FINITE = ("NaN", "Infinity", "-Infinity")
@@ -35,6 +37,26 @@ def without_exponents(text: pa.StringArray) -> pa.StringArray:
     if not holds_any(text, b"eE"):
         return text
     return patch(text, pc.match_substring(text, "e", ignore_case=True), _expand)
+
+
+def digit_counts(decimals: pa.StringArray) -> tuple[pa.Array, pa.Array]:
+    """How many digits each decimal has before its point, less leading zeros, and after it."""
+    digits = pc.ascii_ltrim(decimals, "-0")
+    length, point = pc.binary_length(digits), pc.find_substring(digits, ".")
+    is_whole = pc.less(point, 0)
+    places = pc.subtract(pc.subtract(length, point), 1)
+    return pc.if_else(is_whole, length, point), pc.if_else(is_whole, 0, places)
+
+
+def fits_decimal(parts: Iterable[pa.StringArray], least_scale: int = 0) -> bool:
+    """Whether one DECIMAL holds all the values of a NUMBER column, as they are written."""
+    most_whole, scale = 0, least_scale
+    for numbers in parts:
+        if pc.is_in(numbers, pa.array(NOT_FINITE)).true_count:
+            return False
+        whole, places = (pc.max(counts).as_py() or 0 for counts in digit_counts(numbers))
+        most_whole, scale = max(most_whole, whole), max(scale, places)
+    return most_whole + scale <= MAX_DECIMAL_DIGITS
 
 
 def _expand(text: pa.StringArray) -> pa.StringArray:

@@ -9,11 +9,12 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
 from pressrun.runtime.errors import FailedPrecondition
 from pressrun.tables.columns import Kind, is_numeric, kind_of, number_field
+from pressrun.tables.digits import without_exponents
 from pressrun.tables.text import column_text
 
-_MAX_DECIMAL_DIGITS = 38
 _UTC = ZoneInfo("UTC")
 
 
@@ -53,7 +54,7 @@ def _common_field(a: pa.Field, b: pa.Field) -> pa.Field:
     if kinds == (Kind.DECIMAL, Kind.DECIMAL):
         scale = max(a.type.scale, b.type.scale)
         digits = scale + max(field.type.precision - field.type.scale for field in (a, b))
-        if digits <= _MAX_DECIMAL_DIGITS:
+        if digits <= MAX_DECIMAL_DIGITS:
             return pa.field(a.name, pa.decimal128(digits, scale))
     if is_numeric(a) and is_numeric(b):
         return number_field(a.name)
@@ -70,4 +71,6 @@ def _widen_column(column: pa.Array, held: pa.Field, wanted: pa.Field) -> pa.Arra
         return column
     if kind_of(held) is not Kind.NULL and kind_of(wanted) in (Kind.NUMBER, Kind.TEXT):
         column = column_text(column, held, _UTC)
+        if kind_of(wanted) is Kind.NUMBER:
+            column = without_exponents(column)
     return column.cast(wanted.type)

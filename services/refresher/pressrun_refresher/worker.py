@@ -20,7 +20,7 @@ from pressrun.runtime.tasks.worker import TaskHandlers
 from pressrun_refresher.settings import PipelineSettings
 from pressrun_refresher.sources.connect import Sources
 from pressrun_refresher.sources.interface import SNAPSHOT_LOST
-from pressrun_refresher.work.bench import Bench
+from pressrun_refresher.work.context import TaskContext
 
 # Each is imported when its first task comes. DuckDB, Lua and the file readers together would add
 # half again to the memory of a worker that only refreshes.
@@ -41,7 +41,7 @@ _NEEDS_NEW_PLAN = (SNAPSHOT_LOST, "COLUMNS_CHANGED")
 @asynccontextmanager
 async def _open(runtime: WorkerRuntime[PipelineSettings]) -> AsyncIterator[TaskHandlers]:
     lingering, strict = Sources(runtime.settings), Sources(runtime.settings, pooled=False)
-    handlers: dict[type[Message], Callable[[Any, Bench], Awaitable[Message]]] = {}
+    handlers: dict[type[Message], Callable[[Any, TaskContext], Awaitable[Message]]] = {}
 
     async def do(step: pb.Step, job: Job) -> pb.StepResult:
         sources = lingering if step.source.may_linger else strict
@@ -49,8 +49,8 @@ async def _open(runtime: WorkerRuntime[PipelineSettings]) -> AsyncIterator[TaskH
         if type(task) not in handlers:
             handlers[type(task)] = await asyncio.to_thread(resolve_name, _HANDLERS[type(task)])
         try:
-            bench = Bench(step, job, runtime.blobs, runtime.settings, sources)
-            result = await handlers[type(task)](task, bench)
+            context = TaskContext(step, job, runtime.blobs, runtime.settings, sources)
+            result = await handlers[type(task)](task, context)
         except Unavailable as error:
             if error.reason in _NEEDS_NEW_PLAN:  # Trying this task again could not help.
                 raise Aborted(error.reason, error.message) from None

@@ -37,7 +37,7 @@ def _check_names(part: model.Part, report: Report) -> None:
     # A prepare script may add datasets, so their names are known only in a run.
     if report.prepare is not None:
         return
-    defined = [source.name for source in report.sources] + [query.name for query in report.queries]
+    defined = report.dataset_names
     for name in datasets:
         if name not in defined and EXTRA_MARK not in name:
             remedy = suggestion(name, defined, "Add a <source> or a <query> of that name.")

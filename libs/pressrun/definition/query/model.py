@@ -138,8 +138,6 @@ class DeclarativeQuery:
     measures: tuple[Measure, ...] = ()
     sorts: tuple[Sort, ...] = ()
     limit: int | None = None
-    offset: int = 0
-    """Rows to pass over first, for reading a result page by page."""
     bounds: Bounds = Bounds()
 
     @property
@@ -156,7 +154,7 @@ class DeclarativeQuery:
         keeps_newest = self.bounds.keep_first and self.first.main_date
         if not self.limit or keeps_newest or self.is_grouped or self.sorts or self.joins:
             return None
-        return self.offset + self.limit
+        return self.limit
 
     def measure(self, name: str) -> Measure | None:
         return next((m for m in self.measures if m.name.casefold() == name.casefold()), None)

@@ -11,7 +11,7 @@ from pressrun.definition.problems import quoted, suggestion
 from pressrun.definition.query.model import Filter, Operator, Sort
 from pressrun.runtime.errors import InvalidArgument, LimitExceeded
 from pressrun.runtime.settings import variable
-from pressrun.tables.columns import Kind, kind_of
+from pressrun.tables.columns import Kind, find_column, kind_of
 from pressrun_refresher.browsing.settings import BrowseSettings
 from pressrun_refresher.queries.conditions import MATCHES, TIMES
 
@@ -53,10 +53,8 @@ def criteria_of(
 
 
 def column_named(schema: pa.Schema, name: str) -> pa.Field:
-    """Letter case counts only between columns that differ in nothing else."""
-    alike = [each for each in schema.names if each.casefold() == name.casefold()]
-    if name in alike or len(alike) == 1:
-        return schema.field(name if name in alike else alike[0])
+    if (column := find_column(schema, name)) is not None:
+        return column
     remedy = suggestion(name, schema.names, f"There are {', '.join(schema.names)}.")
     raise InvalidArgument("UNKNOWN_COLUMN", f"There is no column {quoted(name)}. {remedy}")
 

@@ -11,7 +11,7 @@ from pressrun.definition.model import FileSource
 from pressrun_refresher.files.reading import read_source
 from pressrun_refresher.pipeline.attempt import Attempt
 from pressrun_refresher.pipeline.logins import Login
-from pressrun_refresher.work.bench import Bench
+from pressrun_refresher.work.context import TaskContext
 
 _SOURCE = TypeAdapter(FileSource)
 
@@ -31,16 +31,16 @@ async def capture_files(
     return {source.name: rows for source, rows in zip(sources, manifests, strict=True)}
 
 
-async def read_file(task: FileTask, bench: Bench) -> Manifest:
+async def read_file(task: FileTask, context: TaskContext) -> Manifest:
     """On a worker."""
     batches = read_source(
-        bench.step.source.url,
+        context.step.source.url,
         _SOURCE.validate_json(task.source),
-        bench.job.scratch,
-        zone=ZoneInfo(bench.step.source.time_zone),
-        limits=bench.settings,
-        checkpoint=bench.job.checkpoint,
+        context.job.scratch,
+        zone=ZoneInfo(context.step.source.time_zone),
+        limits=context.settings,
+        checkpoint=context.job.checkpoint,
     )
-    rows = await bench.store(batches)
-    bench.job.row_count = rows.row_count
+    rows = await context.job.in_thread(context.store, batches)
+    context.job.row_count = rows.row_count
     return rows

@@ -13,9 +13,10 @@ from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
 from pressrun.definition.problems import quoted
 from pressrun.runtime.errors import FailedPrecondition
 from pressrun.scripting.cells import Tag
-from pressrun.scripting.column_types import declared_type, digit_counts
+from pressrun.scripting.column_types import declared_type
 from pressrun.scripting.fitting import convert
 from pressrun.tables.columns import Kind, kind_of, number_field
+from pressrun.tables.digits import digit_counts
 from pressrun_refresher.files import spellings
 
 _Reading = Callable[[pa.StringArray], pa.Array]

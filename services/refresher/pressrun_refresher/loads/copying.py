@@ -7,7 +7,7 @@ import pyarrow as pa
 from pressrun.definition.problems import quoted
 from pressrun.runtime.errors import FailedPrecondition
 from pressrun_refresher.loads.targets.interface import Column, Rows, Target, quote
-from pressrun_refresher.sources.interface import Query
+from pressrun_refresher.sources.interface import column_named
 
 _STAGE = "pressrun_stage"
 
@@ -20,7 +20,7 @@ async def copy(
 ) -> int:
     """Gives the number of rows."""
     schema = rows.schema
-    places = [schema.names.index(Query("", schema).column(name).name) for name in key]
+    places = [schema.names.index(column_named(schema, name).name) for name in key]
     name = target.table_name(table)
     await target.lock_name(name)
     is_new = not await target.columns(table)

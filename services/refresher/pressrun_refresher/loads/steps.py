@@ -30,7 +30,7 @@ from pressrun_refresher.pipeline.lifecycle import Lifecycle
 from pressrun_refresher.pipeline.logins import Login
 from pressrun_refresher.pipeline.reading import Wanted, read_all
 from pressrun_refresher.settings import RefresherSettings
-from pressrun_refresher.sources.connect import shares_snapshots
+from pressrun_refresher.sources.connect import is_postgres
 from pressrun_refresher.views import store as views
 from pressrun_refresher.views.reading import RunView, ViewReader
 
@@ -117,7 +117,7 @@ class Stepping:
             task.rows.CopyFrom(await self._rows_of(attempt, target.caller, step.view))
 
         async with AsyncExitStack() as stack:
-            if not shares_snapshots(url):
+            if not is_postgres(url):
                 await stack.enter_async_context(run.sqlite_writer)
             result = await _write(attempt, task, source, target, zone)
         return StepRun(
@@ -146,7 +146,7 @@ class Stepping:
 def _can_stream(source: Login, target: Login) -> bool:
     """Between PostgreSQL databases, whose declared types hold for every row, no file is needed."""
     apart = source.resolved.connection_id != target.resolved.connection_id
-    both = shares_snapshots(source.resolved.url) and shares_snapshots(target.resolved.url)
+    both = is_postgres(source.resolved.url) and is_postgres(target.resolved.url)
     return both and (apart or target.resolved.max_sessions > 1)
 
 

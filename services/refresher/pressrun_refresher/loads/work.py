@@ -15,13 +15,13 @@ from pressrun_refresher.loads.copying import copy
 from pressrun_refresher.loads.targets.connect import open_target
 from pressrun_refresher.loads.targets.interface import Rows, Target
 from pressrun_refresher.loads.windows import window
-from pressrun_refresher.work.bench import Bench
+from pressrun_refresher.work.context import TaskContext
 
 
-async def do_step(task: LoadTask, bench: Bench) -> LoadResult:
-    step, access, end = task.step, bench.step.target, from_timestamp(task.updated_to)
+async def do_step(task: LoadTask, context: TaskContext) -> LoadResult:
+    step, access, end = task.step, context.step.target, from_timestamp(task.updated_to)
     stored = from_timestamp(task.stored_time) if task.HasField("stored_time") else None
-    async with open_target(access.url, access.time_zone, bench.settings) as target:
+    async with open_target(access.url, access.time_zone, context.settings) as target:
         await step_times.begin(target)
         mark = await step_times.lock(target, task.load, step.name, stored, task.run_id)
         if mark.run_id == task.run_id:
@@ -33,7 +33,7 @@ async def do_step(task: LoadTask, bench: Bench) -> LoadResult:
         else:
             if mark.run_id and rules.parameters_of(step, target.dialect):
                 await _check_table_remains(target, task)
-            count = await _copy(target, task, window(stored, end), bench)
+            count = await _copy(target, task, window(stored, end), context)
         await target.commit()
     return LoadResult(row_count=count)
 
@@ -58,24 +58,24 @@ async def _check_table_remains(target: Target, task: LoadTask) -> None:
 
 
 async def _copy(
-    target: Target, task: LoadTask, values: Mapping[str, datetime], bench: Bench
+    target: Target, task: LoadTask, values: Mapping[str, datetime], context: TaskContext
 ) -> int:
     step = task.step
     if task.HasField("rows"):
-        stored = StoredDataset(bench.blobs, task.rows)
-        rows = Rows(stored.schema, lambda: _stored(stored, bench))
+        stored = StoredDataset(context.blobs, task.rows)
+        rows = Rows(stored.schema, lambda: _stored(stored, context))
         return await copy(target, step.table, step.key, rows)
-    async with bench.session() as session:
+    async with context.postgres_session() as session:
         query = await session.prepare(step.sql, values)
         rows = Rows(
             query.schema, lambda: session.read(query), lambda: session.read_copy_text(query)
         )
         count = await copy(target, step.table, step.key, rows)
-    bench.job.row_count = count
+    context.job.row_count = count
     return count
 
 
-async def _stored(rows: StoredDataset, bench: Bench) -> AsyncIterator[pa.RecordBatch]:
+async def _stored(rows: StoredDataset, context: TaskContext) -> AsyncIterator[pa.RecordBatch]:
     batches = rows.batches()
-    while (batch := await bench.job.in_thread(next, batches, None)) is not None:
+    while (batch := await context.job.in_thread(next, batches, None)) is not None:
         yield batch

@@ -14,7 +14,7 @@ from pressrun_refresher.mapreduce.site import Site
 from pressrun_refresher.mapreduce.steps import run_step
 from pressrun_refresher.pipeline.attempt import Attempt, side_by_side, step
 from pressrun_refresher.views.rules import zone_of
-from pressrun_refresher.work.bench import Bench
+from pressrun_refresher.work.context import TaskContext
 
 
 async def run_stages(attempt: Attempt, view: Row[Any], source: Manifest) -> StageResult:
@@ -46,10 +46,10 @@ async def run_stages(attempt: Attempt, view: Row[Any], source: Manifest) -> Stag
     return result
 
 
-async def take_turn(task: StageStep, bench: Bench) -> StageResult:
+async def take_turn(task: StageStep, context: TaskContext) -> StageResult:
     """On a worker."""
-    job = bench.job
-    site = Site(bench.blobs, bench.writer, job.scratch, bench.settings, job.checkpoint)
+    job = context.job
+    site = Site(context.blobs, context.writer, job.scratch, context.settings, job.checkpoint)
     return await job.in_thread(run_step, task, site)
 
 

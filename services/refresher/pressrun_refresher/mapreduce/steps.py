@@ -23,6 +23,7 @@ from pressrun.runtime.errors import FailedPrecondition, LimitExceeded
 from pressrun.runtime.settings import variable
 from pressrun.scripting.calls import Failure, Turn
 from pressrun.scripting.summarize import run_summarize
+from pressrun.tables.columns import find_column
 from pressrun.tables.dataset import Dataset
 from pressrun.tables.manifest import schema_of
 from pressrun.tables.parquet import StoredDataset
@@ -139,11 +140,9 @@ def _result_with_rows(turn: Turn, site: Site) -> StageResult:
 
 def _key_column(name: str, schema: pa.Schema) -> str:
     """In another letter case if need be, as when a source is split on it."""
-    names: list[str] = schema.names
-    alike = [each for each in names if each.casefold() == name.casefold()]
-    if name in names or len(alike) == 1:
-        return name if name in names else alike[0]
-    remedy = suggestion(name, names, "Correct the view's key.")
+    if (column := find_column(schema, name)) is not None:
+        return str(column.name)
+    remedy = suggestion(name, schema.names, "Correct the view's key.")
     raise FailedPrecondition("UNKNOWN_COLUMN", f"The query has no column {name}. {remedy}")
 
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
 from pressrun.runtime.errors import FailedPrecondition
 from pressrun.tables.columns import Kind
-from pressrun_refresher.queries.engine import MAX_DIGITS
+from pressrun_refresher.queries.numbers import NUMBER
 
 EXTRA_PLACES = 6
 
@@ -19,6 +20,7 @@ _KINDS = {
     "BOOLEAN": Kind.BOOLEAN,
     "FLOAT": Kind.FLOAT,
     "DOUBLE": Kind.FLOAT,
+    NUMBER: Kind.NUMBER,
     "BLOB": Kind.BINARY,
     "DATE": Kind.DATE,
     "TIME": Kind.TIME,
@@ -58,11 +60,11 @@ def divide(dividend: Term, divisor: Term) -> str:
     if dividend.scale is None or divisor.scale is None:
         return f"({dividend.sql} / nullif({divisor.sql}, 0))"
     places = max(dividend.scale, divisor.scale) + EXTRA_PLACES
-    if places + 2 > MAX_DIGITS:
+    if places + 2 > MAX_DECIMAL_DIGITS:
         raise FailedPrecondition(
             "TOO_MANY_PLACES",
-            f"A quotient would have {places} decimal places, and a number holds {MAX_DIGITS} "
-            "digits. Use ROUND on what is divided.",
+            f"A quotient would have {places} decimal places, and a number holds "
+            f"{MAX_DECIMAL_DIGITS} digits. Use ROUND on what is divided.",
         )
     # Whole numbers are divided to one place more, cut off, and then the cast rounds that place.
     shift = places + 1 - dividend.scale + divisor.scale
@@ -72,7 +74,7 @@ def divide(dividend: Term, divisor: Term) -> str:
     else:
         cut = _long_division(top, bottom, shift)
     unit = f"'0.{'0' * places}1'::decimal({places + 2}, {places + 1})"
-    return f"({cut}::decimal({MAX_DIGITS}, 0) * {unit})::decimal({MAX_DIGITS}, {places})"
+    return f"({cut}::{_widest(0)} * {unit})::{_widest(places)}"
 
 
 def whole_quotient(dividend: Term, divisor: Term) -> str:
@@ -97,7 +99,7 @@ def combine(left: Term, symbol: str, right: Term) -> str:
         second += "::integer"
     elif symbol == "*" and Kind.DECIMAL in kinds and None not in (left.scale, right.scale):
         is_long = left.precision + right.precision > _SHORT_DIGITS
-        first += f"::decimal({MAX_DIGITS}, {left.scale})" if is_long else ""
+        first += f"::{_widest(left.scale or 0)}" if is_long else ""
     return f"({first} {symbol} {second})"
 
 
@@ -106,8 +108,12 @@ def aligned(terms: Sequence[Term]) -> list[Term]:
     scales = {term.scale for term in terms if term.kind is not Kind.NULL}
     if len(scales) < 2 or None in scales:
         return list(terms)
-    held = f"DECIMAL({MAX_DIGITS},{max(scale or 0 for scale in scales)})"
+    held = _widest(max(scale or 0 for scale in scales))
     return [Term(f"{term.sql}::{held}", held) for term in terms]
+
+
+def _widest(scale: int) -> str:
+    return f"DECIMAL({MAX_DECIMAL_DIGITS},{scale})"
 
 
 def _digits(number: Term) -> str:
@@ -116,7 +122,7 @@ def _digits(number: Term) -> str:
         return f"{number.sql}::hugeint"
     if number.scale > EXTRA_PLACES:
         return f"replace({number.sql}::varchar, '.', '')::hugeint"
-    return f"({number.sql}::decimal({MAX_DIGITS}, {number.scale}) * {10**number.scale})::hugeint"
+    return f"({number.sql}::{_widest(number.scale)} * {10**number.scale})::hugeint"
 
 
 def _long_division(top: str, bottom: str, shift: int) -> str:

@@ -17,7 +17,10 @@ from pressrun_refresher.queries.results import quote
 from pressrun_refresher.queries.rows import Rows
 
 _CHEAP_TO_ORDER = 1_000_000
-"""Up to this many rows, a join without a sort still follows the order of its inputs."""
+"""Up to this many rows, a join without a sort still follows the order of its inputs.
+
+Sorting takes several times as long as the join itself.
+"""
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class Answer:
         self._engine = expressions.engine
         self._limit = limits_of(query.bounds, self._engine.workspace.settings).result
         self._grouping: Grouping | None = None
-        self._hides_groups = query.limit is not None or query.offset > 0 or query.bounds.keep_first
+        self._hides_groups = query.limit is not None or query.bounds.keep_first
         self._shown: str | None = None
         if isinstance(inputs, PartialGroups):
             self._group(PartialGrouping(query, inputs.dataset, expressions))
@@ -113,10 +116,14 @@ class Answer:
         ]
         # A scan keeps its order by itself, unless a long list of values makes a join of it.
         is_plain = not (query.joins or query.sorts or "unnest(" in self._sql)
-        is_large = sum(rows.counts.values()) > _CHEAP_TO_ORDER
         is_wanted = query.sorts or self._hides_groups or query.first.is_ordered
-        if not is_plain and (is_wanted or not query.joins or not is_large):
+        if not is_plain and (is_wanted or not query.joins or not self._is_large(rows)):
             self._order += rows.positions
+
+    def _is_large(self, rows: Rows) -> bool:
+        """By the joined rows, whose number does not depend on how many the sources sent."""
+        may_be = sum(rows.counts.values()) > _CHEAP_TO_ORDER
+        return may_be and rows.has_more(self._sql, _CHEAP_TO_ORDER)
 
     def _group(self, grouping: Grouping) -> None:
         query, expressions = self._query, self._expressions
@@ -142,7 +149,7 @@ class Answer:
         sql = f"select {columns} from ({self._sql}) result{_by(self._order)}"
         if limits := [limit for limit in (self._query.limit, most) if limit is not None]:
             sql += f" limit {min(limits)}"
-        return f"{sql} offset {self._query.offset}" if self._query.offset else sql
+        return sql
 
     def _shown_groups(self) -> str:
         if self._shown is None:

@@ -17,6 +17,7 @@ import duckdb
 import pyarrow as pa
 
 from pressrun.definition.model import Code, Scalar
+from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
 from pressrun.definition.problems import place
 from pressrun.runtime.errors import (
     FailedPrecondition,
@@ -26,11 +27,10 @@ from pressrun.runtime.errors import (
     PressrunError,
 )
 from pressrun.runtime.settings import variable
+from pressrun.runtime.tasks.scratch import temp_folder_full
 from pressrun.tables.dataset import BATCH_ROWS
 from pressrun_refresher.queries.results import conform, storable
 from pressrun_refresher.queries.settings import QuerySettings
-
-MAX_DIGITS = 38
 
 _BYTES_PER_THREAD = 128 * 1024 * 1024
 _WATCH_SECONDS = 0.05
@@ -87,10 +87,10 @@ class Engine:
         """SQL for a value. Variables, unlike placeholders, also work in views and in PIVOT."""
         if value is None:
             return "null"
-        if isinstance(value, Decimal | int) and _digits(Decimal(value)) > MAX_DIGITS:
+        if isinstance(value, Decimal | int) and _digits(Decimal(value)) > MAX_DECIMAL_DIGITS:
             raise InvalidArgument(
                 "NUMBER_TOO_LONG",
-                f"A query cannot hold {value} exactly. Give at most {MAX_DIGITS} digits.",
+                f"A query cannot hold {value} exactly. Give at most {MAX_DECIMAL_DIGITS} digits.",
             )
         name = self.new_name("value")
         with self._working():
@@ -213,6 +213,8 @@ def _explain(message: str, written: Code | None, settings: QuerySettings) -> Pre
     parts = _ERROR.fullmatch(message)
     assert parts is not None, "Every part of the pattern is optional."
     kind, fact = parts["kind"], " ".join(parts["fact"].split()).rstrip(".") + "."
+    if kind == "IO" and fact.endswith(("No space left on device.", "Disk quota exceeded.")):
+        return temp_folder_full()
     error: PressrunError
     if "max_temp_directory_size" in fact:
         error = LimitExceeded(

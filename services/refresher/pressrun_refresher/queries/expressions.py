@@ -22,6 +22,7 @@ from pressrun_refresher.queries.conditions import (
     condition_of,
 )
 from pressrun_refresher.queries.engine import Engine
+from pressrun_refresher.queries.numbers import in_order
 
 Resolve = Callable[[exp.Expr], str]
 """Gives the SQL of a field or an aggregate."""
@@ -100,6 +101,8 @@ class Expressions:
         if each.operator is Operator.EMPTY:
             is_text = condition.kind is Kind.TEXT
             return f"coalesce({column}, '') = ''" if is_text else f"{column} is null"
+        if condition.kind is Kind.NUMBER:
+            return self._number_comparison(each, column)
         fold = "lower" if condition.ignore_case else ""
         cast = {Kind.TIME: "::time", Kind.FLOAT: "::double"}.get(condition.kind, "")
         if len(each.values) > 1:
@@ -112,6 +115,13 @@ class Expressions:
         if each.operator is Operator.IN or each.operator in SYMBOLS:
             return f"{left} {SYMBOLS.get(each.operator, '=')} {right}"
         return f"{each.operator.name.lower()}({left}, {right})"
+
+    def _number_comparison(self, each: Comparison, column: str) -> str:
+        texts = [f"{value:f}" for value in each.values]
+        if each.operator is Operator.IN:
+            listed = f"select {in_order('item')} from {self.engine.bind_all(texts)} listed(item)"
+            return f"{in_order(column)} in ({listed})"
+        return f"{in_order(column)} {SYMBOLS[each.operator]} {in_order(self.engine.bind(texts[0]))}"
 
     def _compiled(self, node: exp.Expr, resolve: Resolve) -> exp.Expr:
         if isinstance(node, (exp.Column, *AGGREGATES)):

@@ -11,6 +11,10 @@ from pressrun.definition.query.checks import bad_query
 from pressrun.definition.query.formulas import AGGREGATES, field_name, field_names, parse_formula
 from pressrun.definition.query.model import DeclarativeQuery, Filter, JoinKind
 from pressrun.runtime.errors import InvalidArgument
+from pressrun.tables.columns import Kind
+
+JOIN_KEY_KINDS = (Kind.INTEGER, Kind.TEXT)
+"""Of the columns whose values can tell a source which rows a join needs."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,20 @@ class Fields:
             return columns
         used = {self.column(name, line) for name, line in self._mentions()}
         return [column for column in columns if column in used] or columns[:1]
+
+    def behind_filters(self) -> set[Column]:
+        """The columns that filters use by way of a calculation, or of a name in the result."""
+        query = self.query
+        names = {f.field.casefold() for f in query.filters if not self.filtered_column(f)}
+        names |= {each.field.casefold() for each in query.columns if each.name.casefold() in names}
+        for each in reversed(query.calculations):
+            if each.name.casefold() in names:
+                names.update(map(str.casefold, field_names(parse_formula(each.formula))))
+        return {
+            column
+            for column in self._columns
+            if not names.isdisjoint((column.name.casefold(), self.full_name(column).casefold()))
+        }
 
     def equal_columns(self, place: int) -> Iterator[tuple[str, Column]]:
         """What a joined input's condition equates: a field from before it, and its own column."""

@@ -15,7 +15,7 @@ from pressrun.tables.dataset import Dataset
 from pressrun_refresher.queries.arithmetic import Term, combine, divide
 from pressrun_refresher.queries.expressions import Expressions
 from pressrun_refresher.queries.rows import Rows
-from pressrun_refresher.queries.staging import stage
+from pressrun_refresher.queries.staging import stage_with_decimals
 
 
 def key_name(index: int) -> str:
@@ -126,12 +126,12 @@ class PartialGrouping(Grouping):
         self, query: DeclarativeQuery, partials: Dataset, expressions: Expressions
     ) -> None:
         engine = expressions.engine
-        staged = stage(engine, query.first.dataset, partials)
-        types = zip(staged.values, engine.types(staged.sql), strict=True)
+        staged = stage_with_decimals(engine, query.first.dataset, partials)
+        types = zip(partials.schema.names, engine.types(staged), strict=True)
         self._columns = {
             name: expressions.declare(f"c{index}", held) for index, (name, held) in enumerate(types)
         }
-        super().__init__(query, expressions, staged.sql)
+        super().__init__(query, expressions, staged)
 
     def _key(self, index: int) -> Term:
         return self._columns[key_name(index)]

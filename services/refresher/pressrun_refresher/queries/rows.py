@@ -1,22 +1,23 @@
 """The rows behind a declarative query: its inputs, joined, with calculations, and filtered."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from sqlglot import exp
 
 from pressrun.definition.model import Code
+from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
 from pressrun.definition.query.checks import bad_query
 from pressrun.definition.query.formulas import field_name, parse_formula
 from pressrun.definition.query.model import DeclarativeQuery, Filter, JoinKind
-from pressrun.tables.columns import Kind
+from pressrun.tables.columns import Kind, kind_of
 from pressrun.tables.dataset import Dataset
 from pressrun_refresher.queries.arithmetic import Term
 from pressrun_refresher.queries.bounds import limits_of
 from pressrun_refresher.queries.conditions import is_left_out
-from pressrun_refresher.queries.engine import MAX_DIGITS
 from pressrun_refresher.queries.expressions import Expressions
-from pressrun_refresher.queries.fields import Fields, may_be_missing
+from pressrun_refresher.queries.fields import JOIN_KEY_KINDS, Column, Fields, may_be_missing
+from pressrun_refresher.queries.numbers import NUMBER, as_decimal, places_of
 from pressrun_refresher.queries.staging import stage
 
 
@@ -43,7 +44,9 @@ class Rows:
         ]
         self._unscaled: list[str] = []
         """The columns whose values have places of their own, counted in `<column>_places`."""
-        self._selects = {place: self._select(place, rows) for place, rows in inputs.items()}
+        self._selects: dict[int, str] = {}
+        for place, rows in inputs.items():
+            self._selects[place] = self._select(place, rows)
 
     @property
     def positions(self) -> list[str]:
@@ -122,7 +125,7 @@ class Rows:
         casts = []
         for name, places in zip(self._unscaled, found, strict=True):
             scale = min(places, self.expressions.term(name).scale or 0)
-            held = f"DECIMAL({MAX_DIGITS},{scale})"
+            held = f"DECIMAL({MAX_DECIMAL_DIGITS},{scale})"
             self.expressions.declare(name, held)
             casts.append(f"{name}::{held} as {name}")
         stale = ", ".join(f"k{index}" for index in range(len(self.query.calculations)))
@@ -130,19 +133,57 @@ class Rows:
         return self._calculated(f"select {kept} replace ({', '.join(casts)}) from ({sql})")
 
     def _select(self, place: int, dataset: Dataset) -> str:
-        staged = stage(self._engine, self.query.inputs[place].dataset, dataset)
+        staged, schema = stage(self._engine, dataset), dataset.schema
         columns = self.fields.used_columns(place)
-        listed = [f"{staged.values[column.name]} as {column.sql}" for column in columns]
-        for column in columns:
-            self._engine.titles[column.sql] = self.fields.full_name(column)
-            if column.name in staged.places:
-                self._unscaled.append(column.sql)
-                listed.append(f"{staged.places[column.name]} as {column.sql}_places")
-        sql = f"select {', '.join(listed)}, {staged.position} as p{place} from {staged.scan}"
+        numbers = [each for each in columns if kind_of(schema.field(each.index)) is Kind.NUMBER]
+        listed = ", ".join(f"c{column.index} as {column.sql}" for column in columns)
+        sql = f"select {listed}, {staged.position} as p{place} from {staged.scan}"
         for column, held in zip(columns, self._engine.types(sql), strict=False):
-            self.expressions.declare(column.sql, held)
-        tests = list(self._own_tests(place))
-        return f"select * from ({sql}) where {' and '.join(tests)}" if tests else sql
+            self._engine.titles[column.sql] = self.fields.full_name(column)
+            self.expressions.declare(column.sql, NUMBER if column in numbers else held)
+        if tests := list(self._own_tests(place)):
+            sql = f"select * from ({sql}) where {' and '.join(tests)}"
+        return self._with_decimals(place, sql, numbers) if numbers else sql
+
+    def _with_decimals(self, place: int, matching: str, numbers: Sequence[Column]) -> str:
+        self._unscaled += [column.sql for column in numbers]
+        needed, enough = self._needed(place, matching), self.query.enough_rows
+        values = {column: self._decimal(column, needed) for column in numbers}
+        if enough and not all(map(self._is_done, self._filters)):
+            # Which rows come before the limit is known only now that the filters can be applied.
+            self._selects[place] = _replaced(matching, values)
+            shown = f"select p{place} from ({self._first(self.filtered(), enough)})"
+            needed = f"select * from ({needed}) where p{place} in ({shown})"
+            for column in set(numbers) - self.fields.behind_filters():
+                values[column] = self._decimal(column, needed)
+        return _replaced(matching, values)
+
+    def _decimal(self, column: Column, needed: str) -> str:
+        title = f"{column.name} of {self.query.inputs[column.input].dataset}"
+        value = as_decimal(self._engine, column.sql, f"({needed})", title)
+        (held,) = self._engine.types(f"select {value} from (select '' as {column.sql})")
+        self.expressions.declare(column.sql, held)
+        return value
+
+    def _needed(self, place: int, matching: str) -> str:
+        """An input's matching rows, less all that its source could have been spared sending.
+
+        Only these may decide a column's type, or fail the query, or pushdown would change that.
+        """
+        query, sql = self.query, matching
+        if query.bounds.keep_first and not query.inputs[place].main_date:
+            sql = f"select * from ({sql}) order by p{place} limit {self._limits.dataset.rows}"
+        if query.enough_rows and all(map(self._is_done, self._filters)):
+            return f"select * from ({sql}) order by p{place} limit {query.enough_rows}"
+        needs_match = place and query.joins[place - 1].kind in (JoinKind.INNER, JoinKind.LEFT)
+        if needs_match and len(self._selects) == place and not query.bounds.keep_first:
+            term = self.expressions.term
+            for name, own in self.fields.equal_columns(place):
+                other = self.fields.column(name)
+                if other and term(other.sql).kind is term(own.sql).kind in JOIN_KEY_KINDS:
+                    keys = f"select {other.sql} from ({self.joined()})"
+                    sql = f"select * from ({sql}) where {own.sql} in ({keys})"
+        return sql
 
     def _own_tests(self, place: int) -> Iterator[str]:
         for each in self._filters:
@@ -217,3 +258,9 @@ class Rows:
             return self.counts[place]
         sizes = f"select count(*) as size from ({self._selects[place]}) group by {', '.join(keys)}"
         return int(self._engine.rows(f"select coalesce(max(size), 0) from ({sizes})")[0][0])
+
+
+def _replaced(sql: str, decimals: Mapping[Column, str]) -> str:
+    casts = ", ".join(f"{value} as {column.sql}" for column, value in decimals.items())
+    places = ", ".join(f"{places_of(column.sql)} as {column.sql}_places" for column in decimals)
+    return f"select * replace ({casts}), {places} from ({sql})"

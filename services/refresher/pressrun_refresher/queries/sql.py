@@ -16,9 +16,7 @@ from pressrun.runtime.settings import variable
 from pressrun.tables.dataset import Dataset
 from pressrun_refresher.queries.engine import Engine, Workspace
 from pressrun_refresher.queries.results import quote
-from pressrun_refresher.queries.staging import stage
-
-__all__ = ["Workspace", "run_sql"]
+from pressrun_refresher.queries.staging import stage_with_decimals
 
 _DIALECT = "duckdb"
 # The others read files, run SQL given as text, or change how the database logs.
@@ -55,9 +53,9 @@ def run_sql(
         mentioned = {token.text.casefold() for token in tokens}
         for name, dataset in datasets.items():
             if name.casefold() in mentioned:
-                staged = stage(engine, name, dataset)
-                columns = ", ".join(map(quote, staged.values))
-                engine.rows(f"create view {quote(name)}({columns}) as {staged.sql}")
+                staged = stage_with_decimals(engine, name, dataset)
+                columns = ", ".join(map(quote, dataset.schema.names))
+                engine.rows(f"create view {quote(name)}({columns}) as {staged}")
         rows = 0
         for batch in engine.batches(sql, code):
             rows += batch.num_rows

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import URL, make_url
@@ -15,16 +16,21 @@ from pressrun_refresher.sources.interface import Access, Session
 from pressrun_refresher.sources.mysql.driver import MysqlDriver
 from pressrun_refresher.sources.postgres.driver import PostgresDriver
 from pressrun_refresher.sources.postgres.pool import Pool
+from pressrun_refresher.sources.postgres.session import PostgresSession
 from pressrun_refresher.sources.session import DriverSession
 from pressrun_refresher.sources.settings import SourceSettings
 from pressrun_refresher.sources.sqlite.driver import SqliteDriver
 
-_POSTGRES = ("postgresql", "postgres")
+_AnySession = TypeVar("_AnySession", bound=DriverSession)
+
+
+def is_postgres(url: str) -> bool:
+    return _parse(url).get_backend_name() in ("postgresql", "postgres")
 
 
 def shares_snapshots(url: str) -> bool:
     """Whether sessions on this URL can export a snapshot, known without connecting."""
-    return _parse(url).get_backend_name() in _POSTGRES
+    return is_postgres(url)
 
 
 class Sources:
@@ -38,32 +44,44 @@ class Sources:
         self._settings = settings or SourceSettings.load()
         self._pool = Pool(self._settings, keeps=pooled)
 
-    @asynccontextmanager
-    async def session(self, access: Access, snapshot: str | None = None) -> AsyncIterator[Session]:
+    def session(
+        self, access: Access, snapshot: str | None = None
+    ) -> AbstractAsyncContextManager[Session]:
         """A new session, which sees what the holder of `snapshot` sees, if one is given."""
-        driver = self._driver(access, snapshot)
-        session = DriverSession(driver)
-        try:
-            await driver.open()
-            yield session
-        finally:
-            # A second cancellation must not leave the statement running on the server.
-            await asyncio.shield(session.close())
+        if is_postgres(access.url):
+            return self.postgres_session(access, snapshot)
+        return _opened(DriverSession(self._other_driver(access)))
+
+    def postgres_session(
+        self, access: Access, snapshot: str | None = None
+    ) -> AbstractAsyncContextManager[PostgresSession]:
+        """The same, for a URL that `is_postgres`."""
+        check_zone(access.time_zone)
+        driver = PostgresDriver(_parse(access.url), access, self._settings, self._pool, snapshot)
+        return _opened(PostgresSession(driver))
 
     async def close(self) -> None:
         await self._pool.close()
 
-    def _driver(self, access: Access, snapshot: str | None) -> Driver:
+    def _other_driver(self, access: Access) -> Driver:
         check_zone(access.time_zone)
         url = _parse(access.url)
         backend = url.get_backend_name()
-        if backend in _POSTGRES:
-            return PostgresDriver(url, access, self._settings, self._pool, snapshot)
         if backend in ("mysql", "mariadb"):
             return MysqlDriver(url, access, self._settings)
         if backend == "sqlite":
             return SqliteDriver(url, access, self._settings)
         return GenericDriver(url, access, self._settings)
+
+
+@asynccontextmanager
+async def _opened(session: _AnySession) -> AsyncIterator[_AnySession]:
+    try:
+        await session.open()
+        yield session
+    finally:
+        # A second cancellation must not leave the statement running on the server.
+        await asyncio.shield(session.close())
 
 
 def _parse(url: str) -> URL:

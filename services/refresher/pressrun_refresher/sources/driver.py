@@ -33,7 +33,7 @@ class Driver(ABC):
         self.access = access
         self.settings = settings
         self.zone = ZoneInfo(access.time_zone)
-        self.timeout = access.timeout_seconds or settings.source_query_seconds
+        self.timeout = settings.source_query_seconds
 
     @abstractmethod
     async def open(self) -> None: ...
@@ -66,9 +66,6 @@ class Driver(ABC):
     async def default_offset(self) -> timedelta:
         """How far ahead of UTC the clock is, in a session that names no zone."""
         return timedelta()
-
-    async def change_zone(self, name: str) -> None:
-        raise NotImplementedError("Only PostgreSQL's sources are read together.")
 
     @abstractmethod
     def value(self, value: Argument, arguments: list[Argument]) -> str:

@@ -28,6 +28,7 @@ import pyarrow as pa
 
 from pressrun.definition.model import Code, SortKey, Value
 from pressrun.runtime.errors import InvalidArgument
+from pressrun.tables.columns import find_column
 from pressrun_refresher.sources.encoding import Argument, decode_values, encode_values
 
 SNAPSHOT_LOST = "SNAPSHOT_LOST"
@@ -41,10 +42,18 @@ class Access:
     url: str = field(repr=False)
     time_zone: str = "UTC"
     """An IANA name. It is also the zone in which times without one are understood."""
-    timeout_seconds: float | None = None
-    """For each statement. `None`: `PRESSRUN_SOURCE_QUERY_SECONDS`."""
     application_name: str = "pressrun"
     """What the database's administrator sees in the list of sessions."""
+
+
+def column_named(schema: pa.Schema, name: str) -> pa.Field:
+    """One of a query's columns, in another letter case if need be."""
+    if (column := find_column(schema, name)) is None:
+        raise InvalidArgument(
+            "UNKNOWN_COLUMN",
+            f"The query has no column {name}. Use one of: {', '.join(schema.names)}.",
+        )
+    return column
 
 
 @dataclass(frozen=True)
@@ -65,15 +74,7 @@ class Query:
     """Whether it came from `Session.changed_since`, and so probably keeps few of the rows."""
 
     def column(self, name: str) -> pa.Field:
-        """The column of that name, in another letter case if need be."""
-        matches = [column for column in self.schema if column.name == name]
-        matches = matches or [c for c in self.schema if c.name.casefold() == name.casefold()]
-        if len(matches) != 1:
-            raise InvalidArgument(
-                "UNKNOWN_COLUMN",
-                f"The query has no column {name}. Use one of: {', '.join(self.schema.names)}.",
-            )
-        return matches[0]
+        return column_named(self.schema, name)
 
     def to_bytes(self) -> bytes:
         schema = b64encode(self.schema.serialize()).decode()
@@ -140,10 +141,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Checksum:
-    """Of a set of keys, in any order. Comparable only with others of the same query and login.
-
-    Those of disjoint sets add up, so `whole - changed` is that of the unchanged rows.
-    """
+    """Of a set of keys, in any order. Comparable only with others of the same query and login."""
 
     rows: int = 0
     total: int = 0
@@ -151,17 +149,6 @@ class Checksum:
 
     def __add__(self, other: "Checksum") -> "Checksum":
         return Checksum(self.rows + other.rows, (self.total + other.total) % 2**63)
-
-    def __sub__(self, other: "Checksum") -> "Checksum":
-        return Checksum(self.rows - other.rows, (self.total - other.total) % 2**63)
-
-
-@dataclass(frozen=True)
-class Clock:
-    instant: datetime
-    """In UTC."""
-    wall: datetime
-    """The same moment in the session's zone, with no zone attached."""
 
 
 @dataclass(frozen=True)
@@ -193,20 +180,16 @@ class Session(ABC):
         """An id that other sessions can join while this one is open, or `None` if unsupported."""
 
     @abstractmethod
-    async def change_zone(self, name: str) -> None:
-        """Only on PostgreSQL: use another time zone from here on, in the same snapshot."""
-
-    @abstractmethod
     async def test(self) -> str:
         """Check that the session is alive, and give the database's name and version."""
 
     @abstractmethod
-    async def clock(self) -> Clock:
-        """The source's time when the session began, before it saw any row."""
+    async def start_time(self) -> datetime:
+        """The source's time, in UTC, when the session began and had seen no row."""
 
     @abstractmethod
     async def clock_lag(self, query: Query, column: str) -> timedelta:
-        """How far behind `clock` a row stamped just now may seem, in a UTC session.
+        """How far behind `start_time` a row stamped just now may seem, in a UTC session.
 
         Other sessions fill a column that has no zone in the database's default one.
         """
@@ -244,10 +227,6 @@ class Session(ABC):
         """
 
     @abstractmethod
-    def read_copy_text(self, query: Query) -> AsyncIterator[bytes]:
-        """Only on PostgreSQL: the rows as `COPY` writes them, for another `COPY` to read."""
-
-    @abstractmethod
     def changed_since(self, query: Query, column: str, since: datetime) -> Query:
         """The rows whose `column` is at or after `since`, or NULL, in any order.
 
@@ -269,16 +248,9 @@ class Session(ABC):
 
     @abstractmethod
     async def checksums(
-        self,
-        query: Query,
-        key: Sequence[str],
-        ranges: Sequence[KeyRange],
-        *,
-        unchanged_since: tuple[str, datetime] | None = None,
+        self, query: Query, key: Sequence[str], ranges: Sequence[KeyRange]
     ) -> list[Checksum]:
         """A checksum of the keys in each range, from one pass over them.
 
-        `ranges` are `Plan.ranges` or some of them, in that order. `unchanged_since` takes the
-        arguments of `changed_since` and leaves those rows out. It costs more, since an index on
-        the key cannot answer it alone.
+        `ranges` are `Plan.ranges` or some of them, in that order.
         """

@@ -18,14 +18,12 @@ from pressrun_refresher.sources.driver import Driver, RangeDriver
 from pressrun_refresher.sources.encoding import Argument
 from pressrun_refresher.sources.interface import (
     Checksum,
-    Clock,
     KeyRange,
     Plan,
     Query,
     Session,
     Table,
 )
-from pressrun_refresher.sources.postgres.driver import PostgresDriver
 
 _QUERY_STARTS = (
     TokenType.SELECT,
@@ -41,6 +39,9 @@ class DriverSession(Session):
         self._driver = driver
         self._reads: list[AsyncGenerator[Any, None]] = []
 
+    async def open(self) -> None:
+        await self._driver.open()
+
     async def close(self) -> None:
         try:
             # A reader that stopped early has left its statement running.
@@ -52,15 +53,11 @@ class DriverSession(Session):
     async def export_snapshot(self) -> str | None:
         return await self._driver.export_snapshot()
 
-    async def change_zone(self, name: str) -> None:
-        await self._driver.change_zone(name)
-
     async def test(self) -> str:
         return await self._driver.version()
 
-    async def clock(self) -> Clock:
-        instant = await self._driver.now()
-        return Clock(instant, instant.astimezone(self._driver.zone).replace(tzinfo=None))
+    async def start_time(self) -> datetime:
+        return await self._driver.now()
 
     async def clock_lag(self, query: Query, column: str) -> timedelta:
         if self._driver.zone.key != "UTC" or kind_of(query.column(column)) is Kind.INSTANT:
@@ -114,11 +111,6 @@ class DriverSession(Session):
         self._reads.append(self._driver.batches(query))
         return self._reads[-1]
 
-    def read_copy_text(self, query: Query) -> AsyncIterator[bytes]:
-        assert isinstance(self._driver, PostgresDriver)
-        self._reads.append(self._driver.copy_text(query))
-        return self._reads[-1]
-
     def changed_since(self, query: Query, column: str, since: datetime) -> Query:
         driver = self._driver
         modified = query.column(column)
@@ -140,19 +132,9 @@ class DriverSession(Session):
         return repeats.shared_with(self._driver, query, changed)
 
     async def checksums(
-        self,
-        query: Query,
-        key: Sequence[str],
-        ranges: Sequence[KeyRange],
-        *,
-        unchanged_since: tuple[str, datetime] | None = None,
+        self, query: Query, key: Sequence[str], ranges: Sequence[KeyRange]
     ) -> list[Checksum]:
         query = _with_key(query, key)
-        if unchanged_since:
-            # Each of the two can use its own index, which a single statement could not.
-            whole = await self.checksums(query, key, ranges)
-            changed = await self.checksums(self.changed_since(query, *unchanged_since), key, ranges)
-            return [every - recent for every, recent in zip(whole, changed, strict=True)]
         if isinstance(self._driver, RangeDriver):
             return await checksums.in_database(self._driver, query, ranges)
         return [await checksums.by_reading(self._driver, self.only_columns(query, key))]

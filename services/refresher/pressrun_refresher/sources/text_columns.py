@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
 from pressrun.tables.columns import Kind, is_numeric, kind_of, number_field
 
 Column = tuple[pa.Field, pa.Array]
 INSTANT = pa.timestamp("us", "UTC")
-MAX_DECIMAL_DIGITS = 38
 
 
 def decimal_field(name: str, precision: int, scale: int) -> pa.Field:

@@ -16,7 +16,7 @@ from pressrun.tables.widening import common_schema, widen
 from pressrun_refresher.sources.interface import Checksum, KeyRange, Query, Session
 from pressrun_refresher.sources.modified import newest_time
 from pressrun_refresher.work import keys
-from pressrun_refresher.work.bench import Bench
+from pressrun_refresher.work.context import TaskContext
 from pressrun_refresher.work.read import as_table, new_part, read_part, refuse_repeats, with_key
 from pressrun_refresher.work.rewriting import Rewriter
 
@@ -28,33 +28,33 @@ class _CannotMerge(Exception):
     """Its text ends the sentence "A full refresh, because ..."."""
 
 
-async def merge(task: MergeTask, bench: Bench) -> MergeResult:
+async def merge(task: MergeTask, context: TaskContext) -> MergeResult:
     try:
-        return await _Merge(task, bench).run()
+        return await _Merge(task, context).run()
     except _CannotMerge as cause:
         return MergeResult(full_reason=str(cause))
 
 
 class _Merge:
-    def __init__(self, task: MergeTask, bench: Bench) -> None:
+    def __init__(self, task: MergeTask, context: TaskContext) -> None:
         self._task = task
         self._rules = task.rules
-        self._bench = bench
-        self._in_thread = bench.job.in_thread
+        self._context = context
+        self._in_thread = context.job.in_thread
         self._schema = schema_of(task.stored.manifest)
         self._spans = dict(task.stored.spans)
 
     async def run(self) -> MergeResult:
         stored, watermark = self._task.stored, from_timestamp(self._task.watermark)
-        async with self._bench.session() as session:
+        async with self._context.session() as session:
             query = await self._prepare(session)
-            source_time = (await session.clock()).instant
+            source_time = await session.start_time()
             source_time -= await session.clock_lag(query, self._rules.modified_column)
             # Start before the watermark: a slow transaction can commit rows stamped earlier.
             since = _before(watermark, self._task.overlap.ToTimedelta())
             changed = session.changed_since(query, self._rules.modified_column, since)
             changes = await self._read_changes(session, changed)
-            rewriter = Rewriter(changes, query.key, self._spans, self._bench)
+            rewriter = Rewriter(changes, query.key, self._spans, self._context)
             if self._rules.detect_deletes:
                 parts, files = await self._follow_keys(session, query, rewriter)
             elif changes.num_rows:
@@ -64,7 +64,7 @@ class _Merge:
             parts = [new_part(KeyRange().to_text(), len(files), Checksum())]
 
         column = query.column(self._rules.modified_column).name
-        zone = ZoneInfo(self._bench.step.source.time_zone)
+        zone = ZoneInfo(self._context.step.source.time_zone)
         newest = await self._in_thread(newest_time, changes, column, zone)
         merged = StoredResult(
             manifest=new_manifest(self._schema, files),
@@ -84,13 +84,13 @@ class _Merge:
         return with_key(query, self._rules)
 
     async def _read_changes(self, session: Session, query: Query) -> pa.Table:
-        batches, most = [], self._bench.settings.max_merge_rows
-        size, most_bytes = 0, self._bench.settings.max_merge_bytes
+        batches, most = [], self._context.settings.max_merge_rows
+        size, most_bytes = 0, self._context.settings.max_merge_bytes
         async for batch in session.read(query):
             batches.append(batch)
             size += batch.nbytes
-            self._bench.job.row_count += batch.num_rows
-            if self._bench.job.row_count > most:
+            self._context.job.row_count += batch.num_rows
+            if self._context.job.row_count > most:
                 raise _CannotMerge(f"over {most:,} rows changed ({variable('max_merge_rows')})")
             if size > most_bytes:
                 raise _CannotMerge(
@@ -105,10 +105,10 @@ class _Merge:
         self, session: Session, query: Query, changed: Query, changes: pa.Table
     ) -> None:
         """A new row with the key of an old one would pass for its update, and replace it."""
-        await refuse_repeats(session, session.keys_shared_with(query, changed), self._bench)
+        await refuse_repeats(session, session.keys_shared_with(query, changed), self._context)
         if any(changes.column(name).null_count for name in query.key):
             with_null = session.keys_that_may_repeat(query, only_with_null=True)
-            await refuse_repeats(session, with_null, self._bench)
+            await refuse_repeats(session, with_null, self._context)
 
     def _widen(self, query: Query, schemas: Sequence[pa.Schema]) -> None:
         before, self._schema = self._schema, common_schema([self._schema, *schemas])
@@ -135,7 +135,7 @@ class _Merge:
                 new = await self._in_thread(rewriter.match, old, present)
             if new is None:
                 # A row has come into the query with no new stamp. Reading its range brings it.
-                again = await read_part(session, query, key_range, self._rules, self._bench)
+                again = await read_part(session, query, key_range, self._rules, self._context)
                 self._spans.update(again.spans)
                 late_schemas.append(schema_of(again.manifest))
                 new = again.manifest.files
@@ -147,7 +147,7 @@ class _Merge:
     async def _read_keys(
         self, session: Session, query: Query, key_range: KeyRange, part: Part, checksum: Checksum
     ) -> pa.Table:
-        most = self._bench.settings.max_merge_keys
+        most = self._context.settings.max_merge_keys
         if max(checksum.rows, part.checksum_rows) > most:
             raise _CannotMerge(
                 f"keys came or went in a range of over {most:,} ({variable('max_merge_keys')})"

@@ -1,11 +1,7 @@
 """Runs one of a report's queries over the datasets before it, or reads an input for one."""
 
-from collections.abc import Generator
-from contextlib import closing
-
 import pyarrow as pa
 
-from pressrun.api.common.v1.manifest_pb2 import Manifest
 from pressrun.api.refresher.v1.work_pb2 import InputResult, InputTask, QueryResult, QueryTask
 from pressrun.definition.model import Code, Query, SortKey, SqlSource
 from pressrun.definition.package import Package
@@ -19,19 +15,20 @@ from pressrun.tables.manifest import concatenate
 from pressrun.tables.parquet import StoredDataset
 from pressrun_refresher.queries.conditions import RunValues
 from pressrun_refresher.queries.declarative import PartialGroups, open_query
+from pressrun_refresher.queries.engine import Workspace
 from pressrun_refresher.queries.pushdown.reading import InputReader, LiveInput
 from pressrun_refresher.queries.pushdown.statements import Statement
-from pressrun_refresher.queries.sql import Workspace, run_sql
-from pressrun_refresher.work.bench import Bench
+from pressrun_refresher.queries.sql import run_sql
+from pressrun_refresher.work.context import TaskContext
 
 
-async def run_query(task: QueryTask, bench: Bench) -> QueryResult:
-    return await bench.job.in_thread(lambda: _Work(task, bench).run())
+async def run_query(task: QueryTask, context: TaskContext) -> QueryResult:
+    return await context.job.in_thread(lambda: _Work(task, context).run())
 
 
-async def read_input(task: InputTask, bench: Bench) -> InputResult:
-    work = await bench.job.in_thread(_Work, task.query, bench)
-    query, access = work.query, bench.step.source
+async def read_input(task: InputTask, context: TaskContext) -> InputResult:
+    work = await context.job.in_thread(_Work, task.query, context)
+    query, access = work.query, context.step.source
     assert isinstance(query, DeclarativeQuery), "Only these have inputs."
     (source,) = (s for s in work.report.sources if s.name == query.inputs[task.place].dataset)
     if isinstance(source, SqlSource):
@@ -40,21 +37,21 @@ async def read_input(task: InputTask, bench: Bench) -> InputResult:
         statement = Statement(Code(task.view_sql, f"view {source.name}"), {})
     order = [SortKey(key.column, key.descending) for key in task.order]
     earlier = [work.input(query, p) for p in range(task.place)] if task.follows_its_join else None
-    async with bench.session() as session:
+    async with context.session() as session:
         live = LiveInput(query, task.place, statement, order, session, access.url, access.time_zone)
-        reader = InputReader(live, work.values, work.workspace, bench.job.in_thread)
-        rows = await reader.read(earlier, bench.blobs, bench.writer())
-    bench.job.row_count = rows.manifest.row_count
+        reader = InputReader(live, work.values, work.workspace, context.job.in_thread)
+        rows = await reader.read(earlier, context.blobs, context.writer)
+    context.job.row_count = rows.manifest.row_count
     return InputResult(rows=rows.manifest, is_grouped=rows.is_grouped)
 
 
 class _Work:
     """Everything here blocks."""
 
-    def __init__(self, task: QueryTask, bench: Bench) -> None:
+    def __init__(self, task: QueryTask, context: TaskContext) -> None:
         self._task = task
-        self._bench = bench
-        job, settings = bench.job, bench.settings
+        self._context = context
+        job, settings = context.job, context.settings
         written = parse_report(Package.from_zip(task.package, settings))
         self.report = with_main_dates(written, task.main_dates)
         (self.query,) = (each for each in self.report.queries if each.name == task.name)
@@ -66,32 +63,25 @@ class _Work:
     def input(self, query: DeclarativeQuery, place: int) -> StoredDataset:
         task, name = self._task, query.inputs[place].dataset
         rows = task.inputs[place].rows if place in task.inputs else task.datasets[name]
-        return StoredDataset(self._bench.blobs, rows)
+        return StoredDataset(self._context.blobs, rows)
 
     def run(self) -> QueryResult:
-        query, task = self.query, self._task
+        query, task, store = self.query, self._task, self._context.store
         if isinstance(query, Query):
-            blobs = self._bench.blobs
+            blobs = self._context.blobs
             datasets = {name: StoredDataset(blobs, rows) for name, rows in task.datasets.items()}
             batches = run_sql(query, datasets, self.values.parameters, self.workspace)
-            return QueryResult(datasets={query.name: self._store(batches)})
+            return QueryResult(datasets={query.name: store(batches)})
         inputs = [self.input(query, place) for place in range(len(query.inputs))]
         is_grouped = any(each.is_grouped for each in task.inputs.values())
         given = PartialGroups(inputs[0]) if is_grouped else inputs
         with open_query(query, given, self.values, self.workspace) as answer:
-            made = {query.name: self._store(answer.batches())}
+            made = {query.name: store(answer.batches())}
             for rollup in rollups_of(self.report):
                 if rollup.query == query.name:
-                    made[rollup.dataset] = self._store(answer.rollup(rollup))
+                    made[rollup.dataset] = store(answer.rollup(rollup))
         if answer.warnings:
-            new = self._store(pa.record_batch({"warning": [each]}) for each in answer.warnings)
+            new = store(pa.record_batch({"warning": [each]}) for each in answer.warnings)
             earlier = [task.datasets[WARNINGS]] if WARNINGS in task.datasets else []
             made[WARNINGS] = concatenate([*earlier, new])
         return QueryResult(datasets=made)
-
-    def _store(self, batches: Generator[pa.RecordBatch, None, None]) -> Manifest:
-        writer = self._bench.writer()
-        with closing(batches):
-            for batch in batches:
-                writer.write(batch)
-        return writer.finish()

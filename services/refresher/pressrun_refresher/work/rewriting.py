@@ -9,7 +9,7 @@ from pressrun.api.common.v1.manifest_pb2 import ParquetFile
 from pressrun.api.refresher.v1.work_pb2 import KeySpan
 from pressrun.tables.parquet import ManifestWriter, read_file
 from pressrun_refresher.work import keys
-from pressrun_refresher.work.bench import Bench
+from pressrun_refresher.work.context import TaskContext
 
 
 class Rewriter:
@@ -20,13 +20,13 @@ class Rewriter:
         changes: pa.Table,
         key: Sequence[str],
         spans: MutableMapping[str, KeySpan],
-        bench: Bench,
+        context: TaskContext,
     ) -> None:
         self._changes = changes
         self._changed_keys = changes.select(key)
         self._key = key
         self._spans = spans
-        self._bench = bench
+        self._context = context
 
     def upsert(self, files: Sequence[ParquetFile]) -> list[ParquetFile]:
         """Replace the rows that have changed, and add the other changes after them."""
@@ -50,7 +50,7 @@ class Rewriter:
         """Give the part exactly the `present` keys. `None` if the rows of some are not at hand."""
         keys.check_unique(present)
         schema = self._changes.schema
-        held = [read_file(self._bench.blobs, file, schema, self._key) for file in files]
+        held = [read_file(self._context.blobs, file, schema, self._key) for file in files]
         stored = pa.concat_tables([self._changed_keys.slice(0, 0), *held])
         new = present.filter(keys.positions(present, stored).is_null())
         arrivals = keys.positions(new, self._changed_keys)
@@ -67,12 +67,12 @@ class Rewriter:
 
     def _rewrite(self, file: ParquetFile, alive: pa.Array | None, packer: "_Packer") -> pa.Array:
         """Returns the positions among the changes of those that the file has a row for."""
-        self._bench.job.checkpoint()
+        self._context.job.checkpoint()
         span = self._spans.get(file.key)
         if alive is None and not keys.may_hold(span, self._changed_keys.column(0)):
             packer.keep(file)
             return pa.array([], pa.int32())
-        rows = read_file(self._bench.blobs, file, self._changes.schema)
+        rows = read_file(self._context.blobs, file, self._changes.schema)
         found = keys.positions(rows.select(self._key), self._changed_keys)
         matched = found.drop_null()
         newer = self._changes.take(matched)
@@ -89,16 +89,20 @@ class Rewriter:
         return matched
 
     def _packer(self) -> "_Packer":
-        return _Packer(self._bench, self._changes.schema, self._key[0], self._spans)
+        return _Packer(self._context, self._changes.schema, self._key[0], self._spans)
 
 
 class _Packer:
     """Files in order. A small one that stands next to new rows is written again with them."""
 
     def __init__(
-        self, bench: Bench, schema: pa.Schema, column: str, spans: MutableMapping[str, KeySpan]
+        self,
+        context: TaskContext,
+        schema: pa.Schema,
+        column: str,
+        spans: MutableMapping[str, KeySpan],
     ) -> None:
-        self._bench = bench
+        self._context = context
         self._schema = schema
         self._column = column
         self._spans = spans
@@ -107,7 +111,7 @@ class _Packer:
 
     def keep(self, file: ParquetFile) -> None:
         if self._writer and self._is_small(file):
-            self.add(read_file(self._bench.blobs, file, self._schema))
+            self.add(read_file(self._context.blobs, file, self._schema))
         else:
             self.finish().append(file)
 
@@ -115,9 +119,9 @@ class _Packer:
         if not rows.num_rows:
             return
         if self._writer is None:
-            self._writer = self._bench.writer(self._note_span)
+            self._writer = self._context.writer(self._note_span)
             if self._files and self._is_small(self._files[-1]):
-                self.add(read_file(self._bench.blobs, self._files.pop(), self._schema))
+                self.add(read_file(self._context.blobs, self._files.pop(), self._schema))
         for batch in rows.to_batches():
             self._writer.write(batch)
 
@@ -128,7 +132,7 @@ class _Packer:
         return self._files
 
     def _is_small(self, file: ParquetFile) -> bool:
-        settings = self._bench.settings
+        settings = self._context.settings
         few_rows = file.row_count * 2 < settings.chunk_rows
         return few_rows and file.size_bytes * 8 < settings.result_file_bytes
 

@@ -13,7 +13,7 @@ from pressrun_refresher.loads.targets.postgres import PostgresTarget
 from pressrun_refresher.loads.targets.sqlite import SqliteTarget
 from pressrun_refresher.pipeline.logins import Login
 from pressrun_refresher.settings import PipelineSettings
-from pressrun_refresher.sources.connect import shares_snapshots
+from pressrun_refresher.sources.connect import is_postgres
 
 
 def check_writable(login: Login) -> Login:
@@ -28,7 +28,7 @@ def check_writable(login: Login) -> Login:
 
 def kind_at(url: str) -> type[PostgresTarget | SqliteTarget]:
     """The catalog lets no other database be writable."""
-    return PostgresTarget if shares_snapshots(url) else SqliteTarget
+    return PostgresTarget if is_postgres(url) else SqliteTarget
 
 
 @asynccontextmanager

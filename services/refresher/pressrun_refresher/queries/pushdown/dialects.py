@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -12,7 +11,8 @@ from sqlglot import exp
 
 from pressrun.definition.model import Scalar, Value
 from pressrun.definition.query.model import Operator
-from pressrun.tables.columns import Kind, kind_of
+from pressrun.tables.columns import Kind, is_numeric, kind_of
+from pressrun.tables.digits import fits_decimal
 
 Bind = Callable[[Value], str]
 """Gives `:name` for a value, or for a list of them."""
@@ -32,6 +32,8 @@ class Dialect(ABC):
     keeps_inner_order = True
     """Whether the ORDER BY of a subquery still orders the rows."""
     has_exact_arithmetic = True
+    has_nan = False
+    """Whether a column of decimals can hold NaN."""
 
     def __init__(self, findings: Mapping[str, str] | None = None) -> None:
         self._findings = findings or {}
@@ -42,6 +44,10 @@ class Dialect(ABC):
     def probe(self, columns: Sequence[pa.Field], rows: str) -> str | None:
         """A query on `rows` for one row, with a text for each column, if any needs a look."""
         return None
+
+    def may_vary(self, column: pa.Field) -> bool:
+        """Whether a column may be read as another kind of number if some rows are left out."""
+        return False
 
     def obstacle(self, column: pa.Field, *, summed: bool = False) -> str | None:
         """Why the source must not compare, group or aggregate this column."""
@@ -85,14 +91,17 @@ class Dialect(ABC):
 
     def restored(self, values: pa.Array, wanted: pa.DataType) -> pa.Array:
         """The values of `exact`, or their sum, least or greatest, in the type that is wanted."""
+        if pa.types.is_decimal(wanted) and pa.types.is_string(values.type):
+            # Given too many digits, Arrow's parser can wrap around without a word.
+            return values.cast(wanted) if fits_decimal([values], wanted.scale) else values
         if pa.types.is_decimal(wanted) or pa.types.is_binary(values.type):
-            with suppress(pa.ArrowInvalid):  # Such as NaN, which the engine refuses by name.
-                return values.cast(wanted)
+            return values.cast(wanted)
         return values
 
 
 class Postgres(Dialect):
     name = "postgres"
+    has_nan = True
 
     def probe(self, columns: Sequence[pa.Field], rows: str) -> str | None:
         if all(kind_of(column) is not Kind.TEXT for column in columns):
@@ -167,12 +176,16 @@ class Sqlite(Dialect):
 
     def probe(self, columns: Sequence[pa.Field], rows: str) -> str | None:
         looks = [
-            f"case when min({self.quote(column)} is null or ({self._fits(column)}) is 1) = 0 "
-            f"then 'mixed' when total(abs(1.0 * {self.exact(column)})) > 9e18 then 'huge' "
+            f"case when {self._is_mixed(column)} then 'mixed' "
+            f"when total(abs(1.0 * {self.exact(column)})) > 9e18 then 'huge' "
             "else 'plain' end"
             for column in columns
         ]
         return f"select {_numbered(looks)} from {rows}" if looks else None
+
+    def may_vary(self, column: pa.Field) -> bool:
+        is_number = kind_of(column) is Kind.NULL or is_numeric(column)
+        return is_number and self._findings.get(column.name, "mixed") == "mixed"
 
     def obstacle(self, column: pa.Field, *, summed: bool = False) -> str | None:
         finding = self._findings.get(column.name)
@@ -213,11 +226,20 @@ class Sqlite(Dialect):
             return values.cast(pa.decimal128(38, 0)).view(wanted)
         return values.cast(wanted)
 
+    def _is_mixed(self, column: pa.Field) -> str:
+        name = self.quote(column)
+        if kind_of(column) is Kind.NULL:
+            held = f"nullif(typeof({name}), 'null')"
+            return f"min({held}) <> max({held})"
+        return f"min({name} is null or ({self._fits(column)}) is 1) = 0"
+
     def _fits(self, column: pa.Field) -> str:
         name = self.quote(column)
         match kind_of(column):
             case Kind.INTEGER:
                 return f"typeof({name}) = 'integer'"
+            case Kind.FLOAT:
+                return f"typeof({name}) = 'real'"
             case Kind.DECIMAL:
                 scale = column.type.scale
                 digits = min(column.type.precision, self._FLOAT_DIGITS) - scale

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 from sqlglot import exp
 
+from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
 from pressrun.definition.query.formulas import field_name, parse_formula
 from pressrun.tables.columns import Kind, kind_of
-from pressrun_refresher.queries.engine import MAX_DIGITS
 from pressrun_refresher.queries.fields import Fields
 from pressrun_refresher.queries.pushdown.dialects import Dialect
 
@@ -68,4 +68,6 @@ class FormulaWriter:
 
 def _operand(sql: str, scale: int) -> SourceFormula:
     """A source's own whole numbers overflow, and MySQL's unsigned ones cannot go below zero."""
-    return SourceFormula(sql if scale else f"cast({sql} as decimal({MAX_DIGITS}, 0))", scale)
+    return SourceFormula(
+        sql if scale else f"cast({sql} as decimal({MAX_DECIMAL_DIGITS}, 0))", scale
+    )

@@ -1,6 +1,6 @@
 """What one input's source is asked for, and why it is not asked for more. No rows are touched."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -20,7 +20,7 @@ from pressrun_refresher.queries.conditions import (
     condition_of,
     is_left_out,
 )
-from pressrun_refresher.queries.fields import Fields, may_be_missing
+from pressrun_refresher.queries.fields import JOIN_KEY_KINDS, Fields, may_be_missing
 from pressrun_refresher.queries.grouping import key_name, partial_name
 from pressrun_refresher.queries.pushdown.dialects import Dialect
 from pressrun_refresher.queries.pushdown.formulas import FormulaWriter, SourceFormula
@@ -41,6 +41,10 @@ class SourceShape:
     """The columns of the order that the source declares."""
     follows_its_join: bool = True
     """Whether it is read after the inputs that it is joined to."""
+    may_group: bool = True
+    """False once its groups have shown a number that only the rows themselves can be judged by."""
+    needs_all_rows: bool = False
+    """Whether the type of a column that is read follows from all of its values."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class Partial:
     column: pa.Field | None = None
     formula: SourceFormula | None = None
     """In place of a column. With neither, it is the count of rows."""
+    unsigned: bool = False
+    """Whether it takes the column's values without their signs."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +140,7 @@ class _Planner:
     def plan(self) -> Request:
         query, shape = self._query, self._shape
         self._fields.check_known(self._place)
-        request = Request(enough=query.enough_rows)
+        request = Request(enough=None if self._must_see_all() else query.enough_rows)
         order_matters = shape.orders_itself and (not query.is_grouped or query.bounds.keep_first)
         if order_matters and not (shape.dialect and shape.dialect.keeps_inner_order):
             note = (
@@ -156,6 +162,22 @@ class _Planner:
         if query.limit:
             request = replace(request, limit=self._plan_limit(request.enough))
         return replace(request, notes=tuple(self._notes))
+
+    def _must_see_all(self) -> bool:
+        """Whether a row after the limit could change how the earlier ones are treated.
+
+        A filter on a calculation sees a NUMBER with the most places in any row, or refuses it.
+        """
+        filtered = {column.name for column in self._fields.behind_filters()}
+        is_unscaled = any(column.name in filtered for column in self._unscaled_columns())
+        return is_unscaled or self._shape.needs_all_rows
+
+    def _unscaled_columns(self) -> list[pa.Field]:
+        """Those that are used, and are read as a NUMBER or may turn out to be one."""
+        dialect, schema = self._shape.dialect, self._shape.schema
+        kinds = [Kind.NUMBER, *([Kind.DECIMAL] if dialect and dialect.has_nan else [])]
+        used = (schema.field(column.index) for column in self._fields.used_columns(self._place))
+        return [column for column in used if kind_of(column) in kinds]
 
     def _plan_filter(self, each: Filter) -> None:
         query, title = self._query, f"Filter {each.field} {each.operator.value}"
@@ -202,6 +224,8 @@ class _Planner:
                 raise _RefusalError("a filter is not sent")
             if query.bounds.keep_first:
                 raise _RefusalError("keepFirst counts rows")
+            if not self._shape.may_group:
+                raise _RefusalError("a number is not finite, or has too many digits")
             keys = tuple(self._group_key(index) for index in range(len(query.groups)))
             partials = {each.name: each for each in self._partials()}
         except _RefusalError as reason:
@@ -213,7 +237,7 @@ class _Planner:
             if key.starts
         )
         self._notes.append(f"Grouping: sent as one GROUP BY.{periods}")
-        return Summary(keys, tuple(partials.values()))
+        return Summary(keys, (*partials.values(), *self._witnesses(partials.values())))
 
     def _group_key(self, index: int) -> GroupKey:
         group = self._query.groups[index]
@@ -246,6 +270,16 @@ class _Planner:
                     continue
                 for function in ("sum", "count") if isinstance(call, exp.Avg) else (call.key,):
                     yield self._partial(function, argument, shown)
+
+    def _witnesses(self, partials: Collection[Partial]) -> Iterator[Partial]:
+        """Aggregates that show any NaN or long number, which a count or a minimum would hide."""
+        shown = [each.column for each in partials if each.function in ("sum", "max")]
+        for column in self._unscaled_columns():
+            name = f"size of {column.name}"
+            if kind_of(column) is Kind.NUMBER:
+                yield Partial(name, "sum", column, unsigned=True)
+            elif column.name not in (each.name for each in shown if each is not None):
+                yield Partial(name, "max", column)
 
     def _partial(self, function: str, argument: exp.Expr, shown: str) -> Partial:
         name = partial_name(function, argument)
@@ -284,7 +318,7 @@ class _Planner:
                 column = self._shape.schema.field(own.index)
                 try:
                     self._check(column)
-                    if kind_of(column) not in (Kind.INTEGER, Kind.TEXT):
+                    if kind_of(column) not in JOIN_KEY_KINDS:
                         raise _RefusalError(f"{column.name} is neither text nor a whole number")
                 except _RefusalError as refusal:
                     reason = str(refusal)
@@ -298,7 +332,9 @@ class _Planner:
         return None
 
     def _plan_limit(self, enough: int | None) -> int | None:
-        if enough is None:
+        if enough is None and self._query.enough_rows:
+            self._notes.append("Limit: not sent, because a column's type depends on every row.")
+        elif enough is None:
             self._notes.append(
                 "Limit: not sent, because it applies after joins, groups, sorts and the choice of "
                 "the newest rows."

@@ -1,7 +1,7 @@
 """Reading one input of a declarative query from its source, which does what it can of the work."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, takewhile
 from typing import Any
@@ -18,6 +18,7 @@ from pressrun.definition.sql import tokenize
 from pressrun.runtime.blobs.interface import Blobs
 from pressrun.tables.columns import Kind, kind_of
 from pressrun.tables.dataset import Dataset
+from pressrun.tables.digits import fits_decimal
 from pressrun.tables.parquet import ManifestWriter, StoredDataset
 from pressrun_refresher.queries.bounds import limits_of
 from pressrun_refresher.queries.conditions import RunValues
@@ -86,9 +87,7 @@ class InputReader:
         prepared = await self._session.prepare(statement.sql, statement.parameters)
         shape = replace(self._shape(prepared), follows_its_join=follows_its_join)
         request, findings = self._request(shape), dict[str, str]()
-        while shape.dialect and (
-            new := [c for c in request.tested_columns if c.name not in findings]
-        ):
+        while shape.dialect and (new := self._to_look_at(request, shape, findings)):
             probe = StatementWriter(shape.dialect, statement).probe(new)
             if probe is None:
                 break
@@ -98,6 +97,10 @@ class InputReader:
             ]
             findings.update(zip((column.name for column in new), row.values(), strict=True))
             shape = replace(shape, dialect=type(shape.dialect)(findings))
+            request = self._request(shape)
+        if varying := self._varying(request, shape):
+            obstacle = f"the type of {varying[0].name} follows from all of its values"
+            shape = replace(shape, dialect=None, obstacle=obstacle, needs_all_rows=True)
             request = self._request(shape)
         return Plan(request, shape, prepared)
 
@@ -112,10 +115,26 @@ class InputReader:
         return statement.sql.text
 
     async def read(
-        self, earlier: Sequence[Dataset] | None, blobs: Blobs, writer: ManifestWriter
+        self,
+        earlier: Sequence[Dataset] | None,
+        blobs: Blobs,
+        new_writer: Callable[[], ManifestWriter],
     ) -> InputRows:
         """`earlier` are the inputs before this one, if read. Leave the session afterwards."""
         plan = await self.plan(follows_its_join=earlier is not None)
+        rows = await self._read(plan, earlier, blobs, new_writer())
+        if not rows.is_grouped:
+            return rows
+        if await self._in_thread(_has_sound_numbers, StoredDataset(blobs, rows.manifest)):
+            return rows
+        # The engine must accept or refuse the same values as it would without the source's help.
+        shape = replace(plan.shape, may_group=False)
+        ungrouped = Plan(self._request(shape), shape, plan.prepared)
+        return await self._read(ungrouped, earlier, blobs, new_writer())
+
+    async def _read(
+        self, plan: Plan, earlier: Sequence[Dataset] | None, blobs: Blobs, writer: ManifestWriter
+    ) -> InputRows:
         request, keys = plan.request, None
         if request.join_key and earlier:
             keys = await self._in_thread(self._join_keys, request.join_key, earlier)
@@ -129,7 +148,7 @@ class InputReader:
                     most.passed(self._source.query, "the source's groups make")
                 batch = partial_groups(batch, request.summary, plan.shape.dialect)
             await self._in_thread(writer.write, batch)
-            if count >= next_look and request.limit is None:
+            if count >= next_look and request.limit is None and not plan.shape.needs_all_rows:
                 so_far = StoredDataset(blobs, await self._in_thread(writer.finish))
                 if not request.summary and await self._in_thread(self._is_enough, request, so_far):
                     break
@@ -152,6 +171,20 @@ class InputReader:
         if kind is Mysql and has_instants and not is_steady:
             return replace(shape, obstacle=f"the database would not take times in {self._zone}")
         return replace(shape, dialect=kind())
+
+    def _to_look_at(
+        self, request: Request, shape: SourceShape, known: Collection[str]
+    ) -> list[pa.Field]:
+        columns = {c.name: c for c in (*request.tested_columns, *self._varying(request, shape))}
+        return [column for name, column in columns.items() if name not in known]
+
+    def _varying(self, request: Request, shape: SourceShape) -> list[pa.Field]:
+        """The columns whose type might follow from rows that would not be read."""
+        ends_early = request.enough or self._source.query.bounds.keep_first
+        if not (shape.dialect and (request.conditions or request.join_key or ends_early)):
+            return []
+        columns = map(shape.schema.field, request.columns or ())
+        return [column for column in columns if shape.dialect.may_vary(column)]
 
     def _request(self, shape: SourceShape) -> Request:
         source, settings = self._source, self._workspace.settings
@@ -211,6 +244,14 @@ class InputReader:
 
     def _rows(self, engine: Engine, inputs: Mapping[int, Dataset]) -> Rows:
         return Rows(self._source.query, inputs, Expressions(engine, self._run))
+
+
+def _has_sound_numbers(groups: Dataset) -> bool:
+    return all(
+        fits_decimal(batch.column(index) for batch in groups.batches())
+        for index, column in enumerate(groups.schema)
+        if kind_of(column) is Kind.NUMBER
+    )
 
 
 def _has_order(sql: str, dialect: str) -> bool:

@@ -7,11 +7,11 @@ from functools import partial
 import pyarrow as pa
 
 from pressrun.definition.model import Code, Scalar, Value
+from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
 from pressrun.definition.query.model import Operator
 from pressrun.definition.sql import statement_text
 from pressrun.tables.columns import Kind, kind_of
 from pressrun_refresher.queries.conditions import MATCHES, SYMBOLS, Comparison
-from pressrun_refresher.queries.engine import MAX_DIGITS
 from pressrun_refresher.queries.pushdown.dialects import Dialect
 from pressrun_refresher.queries.pushdown.planner import Partial, Request, Summary
 from pressrun_refresher.sources.driver import split_with
@@ -72,6 +72,8 @@ class StatementWriter:
         if each.column is None:
             return f"{each.function}({each.formula.sql if each.formula else '*'})"
         value = self._dialect.exact(each.column)
+        if each.unsigned:
+            return f"{each.function}(abs({value}))"
         if each.function in ("min", "max") and kind_of(each.column) is Kind.NUMBER:
             # A sum has the most places of any of its values, which the engine would give it too.
             return f"{each.function}({value}) + 0 * sum({value})"
@@ -117,9 +119,9 @@ def partial_groups(batch: pa.RecordBatch, summary: Summary, dialect: Dialect) ->
 
 def _type_of(each: Partial) -> pa.DataType:
     if each.formula and each.function != "count":
-        return pa.decimal128(MAX_DIGITS, each.formula.scale)
+        return pa.decimal128(MAX_DECIMAL_DIGITS, each.formula.scale)
     if each.column is None or each.function == "count":
         return pa.int64()
     if each.function == "sum" and kind_of(each.column) is not Kind.NUMBER:
-        return pa.decimal128(MAX_DIGITS, getattr(each.column.type, "scale", 0))
+        return pa.decimal128(MAX_DECIMAL_DIGITS, getattr(each.column.type, "scale", 0))
     return each.column.type

@@ -15,10 +15,11 @@ from pressrun.tables.parquet import ManifestWriter
 from pressrun_refresher.settings import PipelineSettings
 from pressrun_refresher.sources.connect import Sources
 from pressrun_refresher.sources.interface import Access, Session
+from pressrun_refresher.sources.postgres.session import PostgresSession
 
 
 @dataclass
-class Bench:
+class TaskContext:
     step: Step
     job: Job
     blobs: Blobs
@@ -28,8 +29,11 @@ class Bench:
 
     def session(self) -> AbstractAsyncContextManager[Session]:
         """With the step's login, in its plan's snapshot. A task has one open at a time."""
-        source = self.step.source
-        return self.sources.session(Access(source.url, source.time_zone), source.snapshot or None)
+        return self.sources.session(self._access, self.step.source.snapshot or None)
+
+    def postgres_session(self) -> AbstractAsyncContextManager[PostgresSession]:
+        """The same, for a task that is planned only for PostgreSQL."""
+        return self.sources.postgres_session(self._access, self.step.source.snapshot or None)
 
     def writer(
         self, on_file: Callable[[ParquetFile, pa.Table], None] = lambda file, rows: None
@@ -44,15 +48,15 @@ class Bench:
             on_file=on_file,
         )
 
-    async def store(self, batches: Generator[pa.RecordBatch, Any, Any]) -> Manifest:
-        """Write what a blocking generator gives, which is at least one batch."""
+    def store(self, batches: Generator[pa.RecordBatch, Any, Any]) -> Manifest:
+        """Write what a generator gives, which is at least one batch. It blocks."""
+        writer = self.writer()
+        with closing(batches):
+            for batch in batches:
+                self.job.checkpoint()
+                writer.write(batch)
+        return writer.finish()
 
-        def write() -> Manifest:
-            writer = self.writer()
-            with closing(batches):
-                for batch in batches:
-                    self.job.checkpoint()
-                    writer.write(batch)
-            return writer.finish()
-
-        return await self.job.in_thread(write)
+    @property
+    def _access(self) -> Access:
+        return Access(self.step.source.url, self.step.source.time_zone)
