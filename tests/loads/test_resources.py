@@ -106,6 +106,7 @@ async def test_a_load_is_open_to_its_runners_and_works_as_its_owner(lite):
     await account.disable(owner.name)
     assert (await lite.failure()).reason == "OWNER_LOST_ACCESS"
     await lite.run(NOTHING, by=other, runners=["analyst"])
+    assert "secret" not in str(await theirs.GetLoadRun(pb.GetLoadRunRequest(id=failed.id)))
     assert "load.run" in [entry.action for entry in await account.audit()]
 
 

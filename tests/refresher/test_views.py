@@ -109,6 +109,21 @@ async def test_stored_view_gives_the_owners_rows_and_a_live_one_the_readers(pg):
         await pg.ask(name)
 
 
+async def test_reader_who_takes_a_view_over_cannot_choose_what_others_logins_run(lite):
+    creator, reader = [await lite.account.principal(roles=["analyst"]) for _ in range(2)]
+    name = await lite.view(ONE, creator, readers=["analyst"], interval="live")
+    assert (await lite.update(name, reader, readers=["analyst", "x"])).owner == reader.name
+    with pytest.raises(PermissionDenied, match="whoever created"):
+        await lite.update(name, reader, sql="select 2")
+    await lite.update(name, reader, sql="select 2", interval="manual")
+    with pytest.raises(PermissionDenied, match="whoever created"):
+        await lite.update(name, reader, interval="live")
+    with pytest.raises(PermissionDenied, match="whoever created"):
+        await lite.views(reader).DeleteView(view_pb2.DeleteViewRequest(name=name))
+    await lite.update(name, creator, sql="select 3", interval="live")
+    assert await lite.rows(name) == [(3,)]
+
+
 @pytest.mark.parametrize("loss", ["disable", "delete_principal", "roles"])
 async def test_view_does_not_refresh_once_its_owner_has_lost_access(lite, loss):
     lite.numbered(1)

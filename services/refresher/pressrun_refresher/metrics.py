@@ -2,11 +2,15 @@
 
 from sqlalchemy import func, select
 
+from pressrun.runtime.errors import Cancelled, PressrunError
 from pressrun.runtime.telemetry.metrics import oldest_age, outcomes, row_count
 from pressrun_refresher.tables import suspensions, views
 
 REFRESHES = outcomes(
     "pressrun_refreshes", "Refreshes that have ended.", "succeeded", "failed", "cancelled"
+)
+LOADS = outcomes(
+    "pressrun_loads", "Runs of loads that have ended.", "succeeded", "failed", "cancelled"
 )
 
 _ON_AN_INTERVAL = (
@@ -35,3 +39,9 @@ LEVELS = (
         ~views.c.archived,
     ),
 )
+
+
+def outcome_of(error: PressrunError | None) -> str:
+    if error is None:
+        return "succeeded"
+    return "cancelled" if isinstance(error, Cancelled) else "failed"

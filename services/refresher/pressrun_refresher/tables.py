@@ -36,6 +36,7 @@ views = Table(
     Column("definition", Proto(View), nullable=False),
     Column("owner_id", Text, nullable=False),
     Column("owner", Text, nullable=False),
+    Column("creator_id", Text, nullable=False),
     Column("archived", Boolean, nullable=False),
     Column("result", Proto(StoredResult)),
     Column("watermark", Instant),
@@ -81,7 +82,7 @@ pipelines = Table(
     Column("account_id", Text, nullable=False),
     # A view's id, a load's, or a run's.
     Column("subject_id", Text, nullable=False),
-    # Who reads. Unset for a refresh, which is its view's owner's.
+    # Who reads, or owned the load as it ran. Unset for a refresh, which is its view's owner's.
     Column("principal_id", Text),
     Column("state", Integer, nullable=False),
     Column("trigger", Integer, nullable=False),

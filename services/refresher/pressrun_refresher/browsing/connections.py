@@ -8,13 +8,14 @@ from contextlib import asynccontextmanager
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.refresher.v1 import source_pb2 as pb
 from pressrun.definition.problems import located
-from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
+from pressrun.runtime.errors import InvalidArgument
 from pressrun.runtime.rpc.paging import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE
 from pressrun_refresher.files.listing import Listing
 from pressrun_refresher.files.stores import holds_files
 from pressrun_refresher.pipeline.logins import Logins
 from pressrun_refresher.pipeline.visits import Visits
 from pressrun_refresher.settings import PipelineSettings
+from pressrun_refresher.sources.failures import not_our_outage
 from pressrun_refresher.sources.interface import Session, Table
 
 
@@ -48,16 +49,12 @@ class SourceService:
     @asynccontextmanager
     async def _opened(self, caller: Caller, connection: str) -> AsyncIterator[Session | Listing]:
         login = await self._logins.login(caller, connection)
-        with located(f"Connection {connection}"):
-            try:
-                if holds_files(login.resolved.url):
-                    yield Listing(login.resolved.url, self._settings, self._settings.temp_dir)
-                    return
+        with located(f"Connection {connection}"), not_our_outage():
+            if holds_files(login.resolved.url):
+                yield Listing(login.resolved.url, self._settings, self._settings.temp_dir)
+            else:
                 async with self._visits.session(login) as session:
                     yield session
-            except Unavailable as error:
-                # Left as it is, clients would take it for an outage of Pressrun's, and try again.
-                raise FailedPrecondition(error.reason, error.message) from None
 
 
 def _place(table: Table) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from pressrun.definition.package import Package
 from pressrun.definition.parameters import bind_parameters
 from pressrun.definition.problems import located
 from pressrun.definition.query.main_dates import with_main_dates
-from pressrun.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
+from pressrun.runtime.errors import InvalidArgument
 from pressrun.runtime.permissions import Permission, require
 from pressrun.runtime.service import Runtime
 from pressrun_refresher.captures.narrowing import Use, turns, why_whole
@@ -23,6 +23,7 @@ from pressrun_refresher.pipeline.reading import Wanted, is_cramped
 from pressrun_refresher.pipeline.visits import Visits
 from pressrun_refresher.queries.conditions import RunValues
 from pressrun_refresher.settings import RefresherSettings
+from pressrun_refresher.sources.failures import not_our_outage
 from pressrun_refresher.views import rules, store
 
 
@@ -106,7 +107,7 @@ class QueryService:
             wanted.sql if isinstance(wanted.sql, Code) else Code(wanted.sql, f"view {use.source}")
         )
         statement = Statement(code, wanted.parameters)
-        try:
+        with not_our_outage():
             async with self._visits.session(login, wanted.time_zone) as session:
                 live = LiveInput(
                     use.query, use.place, statement, wanted.order, session, url, wanted.time_zone
@@ -115,9 +116,6 @@ class QueryService:
                 reader = InputReader(live, run, Workspace(Path(), zone, self._runtime.settings))
                 plan = await reader.plan(follows_its_join=use.follows_its_join)
                 sql = reader.statement_of(plan) if is_own else ""
-        except Unavailable as error:
-            # Left as it is, clients would take it for an outage of Pressrun's, and try again.
-            raise FailedPrecondition(error.reason, error.message) from None
         return pb.SourceRead(
             source=use.source, query=use.query.name, notes=plan.request.notes, sql=sql
         )

@@ -7,8 +7,8 @@ from sqlalchemy import Connection, Row, delete
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.refresher.v1.load_pb2 import Load, UpdateLoadRequest
 from pressrun.definition.problems import located
+from pressrun.refusals import name_taken, not_found
 from pressrun.runtime.errors import (
-    AlreadyExists,
     Cancelled,
     FailedPrecondition,
     NotFound,
@@ -18,6 +18,7 @@ from pressrun.runtime.ids import new_id
 from pressrun.runtime.rpc.updates import updated
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.state.database import insert_if_absent
+from pressrun_refresher.durations import next_due
 from pressrun_refresher.files.stores import holds_files
 from pressrun_refresher.loads import rules, store
 from pressrun_refresher.loads.starting import TIMED_LOADS
@@ -42,16 +43,14 @@ class LoadEditor:
         taken = await self._database.read(store.find, caller.account_id, load.name)
         if not taken and (saved := await self._save(caller, UpdateLoadRequest(load=load), None)):
             return saved
-        raise AlreadyExists(
-            "LOAD_EXISTS", f"There is a load {load.name}. Update it, or choose another name."
-        )
+        raise name_taken("load", load.name)
 
     async def update(self, caller: Caller, request: UpdateLoadRequest) -> Load:
         name, saved = request.load.name, None
         while saved is None:
             seen = await self._database.read(store.find, caller.account_id, name)
             if seen is None and not request.allow_missing:
-                raise store.not_found(name)
+                raise not_found("load", name)
             saved = await self._save(caller, request, seen)
         return saved
 
@@ -141,7 +140,7 @@ class LoadEditor:
             begun = (pipelines.c.subject_id == load_id) & pipelines.c.load_steps.is_not(None)
             changed = Cancelled("LOAD_CHANGED", f"{caller.name} changed the load as it ran.")
             self._lifecycle.cancel(tx, begun, changed, now)
-        due = rules.next_due(load, last_run.end_time if last_run else None, now)
+        due = next_due(load.interval, last_run.end_time if last_run else None, now)
         store.change(tx, load_id, next_run_time=due, **values)
         self._runtime.audit(tx, caller, "load.update" if seen else "load.create", load.name)
         self._database.signal(tx, TIMED_LOADS)

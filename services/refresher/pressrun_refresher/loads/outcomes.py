@@ -6,17 +6,14 @@ from typing import Any
 from sqlalchemy import Connection, Row
 
 from pressrun.api.refresher.v1.load_pb2 import LoadRun
-from pressrun.runtime.errors import Cancelled, PressrunError
+from pressrun.runtime.errors import PressrunError
 from pressrun.runtime.failures import from_failure, may_quote_data, to_failure, withhold_data
 from pressrun.runtime.state.database import after_commit
-from pressrun.runtime.telemetry.metrics import outcomes
 from pressrun_refresher.collection import Collection
-from pressrun_refresher.loads import rules, store
+from pressrun_refresher.durations import next_due
+from pressrun_refresher.loads import store
+from pressrun_refresher.metrics import LOADS, outcome_of
 from pressrun_refresher.refreshes.outcomes import Outcomes
-
-_LOADS = outcomes(
-    "pressrun_loads", "Runs of loads that have ended.", "succeeded", "failed", "cancelled"
-)
 
 
 class LoadOutcomes:
@@ -28,12 +25,11 @@ class LoadOutcomes:
         self, tx: Connection, run: Row[Any], error: PressrunError | None, now: datetime
     ) -> None:
         load = store.get(tx, run.subject_id)
-        store.change(tx, load.id, next_run_time=rules.next_due(load.definition, now, now))
+        store.change(tx, load.id, next_run_time=next_due(load.definition.interval, now, now))
         self._collection.name_only(tx, run.id, [], now)
         self._shared.answer_schedules(tx, run, error and _for_schedules(error, run, load), now)
         self._shared.trim_history(tx, run, run.id)
-        unhappy = "cancelled" if isinstance(error, Cancelled) else "failed"
-        after_commit(tx, _LOADS[unhappy if error else "succeeded"].inc)
+        after_commit(tx, LOADS[outcome_of(error)].inc)
 
 
 def _for_schedules(error: PressrunError, run: Row[Any], load: Row[Any]) -> PressrunError:

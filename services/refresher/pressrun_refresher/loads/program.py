@@ -68,7 +68,7 @@ class Loading:
             waiting = StepRun(name=step.name, state=StepRun.STATE_WAITING)
             record.steps.append(done.get(step.name, waiting))
         begun = {"state": Refresh.STATE_RUNNING, "start_time": pipeline.start_time or now}
-        lifecycle.change(tx, pipeline.id, load_steps=record, **begun)
+        lifecycle.change(tx, pipeline.id, principal_id=load.owner_id, load_steps=record, **begun)
         return load, record
 
 

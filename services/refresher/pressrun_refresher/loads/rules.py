@@ -1,7 +1,7 @@
 """What a load's definition may say, and what it means."""
 
 from collections import Counter
-from datetime import datetime, timedelta
+from datetime import timedelta
 from graphlib import CycleError, TopologicalSorter
 
 from pressrun.api.refresher.v1.load_pb2 import Load, LoadStep
@@ -30,11 +30,6 @@ def zone_of(load: Load) -> str:
 def lag_of(load: Load) -> timedelta:
     lag = parse_duration(load.lag)
     return _DEFAULT_LAG if lag is None else lag
-
-
-def next_due(load: Load, last: datetime | None, now: datetime) -> datetime | None:
-    interval = parse_duration(load.interval)
-    return None if interval is None else last + interval if last else now
 
 
 def parameters_of(step: LoadStep, target_dialect: str) -> set[str]:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Row, Select, select, update
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.refresher.v1.load_pb2 import Load, LoadRun, StepRun
 from pressrun.definition.problems import quoted
+from pressrun.refusals import not_found
 from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.errors import NotFound, PermissionDenied
 from pressrun.runtime.failures import withhold_data
@@ -14,13 +15,6 @@ from pressrun.runtime.permissions import is_admin
 from pressrun_refresher.pipeline import lifecycle
 from pressrun_refresher.pipeline.lifecycle import Kind
 from pressrun_refresher.tables import loads, pipelines
-
-
-def not_found(name: str) -> NotFound:
-    return NotFound(
-        "LOAD_NOT_FOUND",
-        f"There is no load {quoted(name)} in this account. Check the spelling, or create it.",
-    )
 
 
 def find(tx: Connection, account_id: str, name: str, *, lock: bool = False) -> Row[Any] | None:
@@ -37,7 +31,7 @@ def get(tx: Connection, load_id: str) -> Row[Any]:
 def get_open(tx: Connection, caller: Caller, name: str, *, lock: bool = False) -> Row[Any]:
     load = find(tx, caller.account_id, name, lock=lock)
     if load is None:
-        raise not_found(name)
+        raise not_found("load", name)
     check_open(caller, load)
     return load
 
@@ -90,7 +84,7 @@ def get_run(tx: Connection, caller: Caller, run_id: str) -> LoadRun:
 
 
 def run_message(caller: Caller, run: Row[Any], load: Row[Any]) -> LoadRun:
-    """Runners are not shown errors that may quote the owner's data."""
+    """Errors that may quote data are for whoever owned the load then, and not its later owners."""
     message = LoadRun(
         id=run.id,
         load=load.name,
@@ -105,9 +99,10 @@ def run_message(caller: Caller, run: Row[Any], load: Row[Any]) -> LoadRun:
     for step in message.steps:
         if run.end_time and step.state in (StepRun.STATE_WAITING, StepRun.STATE_RUNNING):
             step.state = StepRun.STATE_CANCELLED
-    if not _is_own(caller, load):
+    if (run.principal_id or load.owner_id) != caller.principal_id and not is_admin(caller):
+        owner = load.owner if run.principal_id in (None, load.owner_id) else "its former owner"
         for failure in (message.failure, *(step.failure for step in message.steps)):
-            withhold_data(failure, load.owner)
+            withhold_data(failure, owner)
     return message
 
 

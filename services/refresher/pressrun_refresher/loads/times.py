@@ -11,15 +11,16 @@ from sqlalchemy import Row
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.refresher.v1.load_pb2 import StepTime, StepTimes
 from pressrun.definition.problems import quoted, suggestion
-from pressrun.runtime.errors import FailedPrecondition, NotFound, Unavailable
+from pressrun.runtime.errors import NotFound
 from pressrun.runtime.service import Runtime
+from pressrun_refresher.instants import parse_instant
 from pressrun_refresher.loads import rules, step_times, store
 from pressrun_refresher.loads.owners import target_login
 from pressrun_refresher.loads.targets.connect import open_target
 from pressrun_refresher.loads.targets.interface import Target
 from pressrun_refresher.pipeline.logins import Logins
 from pressrun_refresher.settings import RefresherSettings
-from pressrun_refresher.views.watermarks import parse_instant
+from pressrun_refresher.sources.failures import not_our_outage
 
 
 class Times:
@@ -61,12 +62,9 @@ class Times:
     async def _target(self, load: Row[Any]) -> AsyncIterator[Target]:
         url = (await target_login(self._logins, load)).resolved.url
         zone, settings = rules.zone_of(load.definition), self._runtime.settings
-        try:
+        with not_our_outage():
             async with open_target(url, zone, settings, patient=False) as target:
                 yield target
-        except Unavailable as error:
-            # It is not Pressrun that is away, so a client should not keep trying.
-            raise FailedPrecondition(error.reason, error.message) from None
 
 
 def _to_message(step: str, time: datetime | None) -> StepTime:

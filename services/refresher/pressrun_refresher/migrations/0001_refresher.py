@@ -18,6 +18,7 @@ def upgrade() -> None:
         sa.Column("definition", sa.LargeBinary, nullable=False),
         sa.Column("owner_id", sa.Text, nullable=False),
         sa.Column("owner", sa.Text, nullable=False),
+        sa.Column("creator_id", sa.Text, nullable=False),
         sa.Column("archived", sa.Boolean, nullable=False),
         sa.Column("result", sa.LargeBinary),
         sa.Column("watermark", _INSTANT),

@@ -10,12 +10,13 @@ from pressrun.runtime.errors import Cancelled, PressrunError
 from pressrun.runtime.failures import to_failure
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.state.database import after_commit
-from pressrun_refresher.metrics import REFRESHES
+from pressrun_refresher.durations import next_due
+from pressrun_refresher.metrics import REFRESHES, outcome_of
 from pressrun_refresher.pipeline.lifecycle import REMEMBER
 from pressrun_refresher.refreshes.timing import TIMED
 from pressrun_refresher.settings import RefresherSettings
 from pressrun_refresher.tables import occurrence_waits, occurrences, pipelines
-from pressrun_refresher.views import rules, store
+from pressrun_refresher.views import store
 
 
 class Outcomes:
@@ -26,7 +27,7 @@ class Outcomes:
         self, tx: Connection, refresh: Row[Any], error: PressrunError | None, now: datetime
     ) -> None:
         view = store.get(tx, refresh.subject_id, lock=True)
-        due = rules.next_due(view.definition, now, now)
+        due = next_due(view.definition.interval, now, now)
         if error is None:
             store.change(
                 tx,
@@ -49,8 +50,7 @@ class Outcomes:
         self.answer_schedules(tx, refresh, error and error.within(f"View {view.name}"), now)
         self.trim_history(tx, refresh, refresh.id if error is None else view.recent_refresh_id)
         self._runtime.database.signal(tx, TIMED)
-        unhappy = "cancelled" if isinstance(error, Cancelled) else "failed"
-        after_commit(tx, REFRESHES[unhappy if error else "succeeded"].inc)
+        after_commit(tx, REFRESHES[outcome_of(error)].inc)
 
     def _notify(
         self, tx: Connection, view: Row[Any], refresh: Row[Any], error: PressrunError

@@ -1,5 +1,8 @@
 """Errors that every kind of source can give, so that they read alike."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from sqlalchemy import URL
 
 from pressrun.runtime.errors import (
@@ -11,6 +14,15 @@ from pressrun.runtime.errors import (
 )
 from pressrun.runtime.settings import variable
 from pressrun_refresher.sources.interface import Query
+
+
+@contextmanager
+def not_our_outage() -> Iterator[None]:
+    """For a caller who waits on a source. Told `Unavailable`, a client would keep trying."""
+    try:
+        yield
+    except Unavailable as error:
+        raise FailedPrecondition(error.reason, error.message) from None
 
 
 def sentence(message: object) -> str:

@@ -12,8 +12,8 @@ from pressrun.api.delivery.v1.recipient_pb2 import GetRecipientRequest
 from pressrun.api.delivery.v1.recipient_pb2_grpc import RecipientServiceStub
 from pressrun.api.refresher.v1.view_pb2 import UpdateViewRequest, View
 from pressrun.api.refresher.v1.work_pb2 import StoredResult
+from pressrun.refusals import name_taken, not_found
 from pressrun.runtime.errors import (
-    AlreadyExists,
     Cancelled,
     FailedPrecondition,
     NotFound,
@@ -26,6 +26,7 @@ from pressrun.runtime.rpc.updates import updated
 from pressrun.runtime.service import Runtime
 from pressrun.runtime.state.database import insert_if_absent
 from pressrun_refresher.collection import Collection
+from pressrun_refresher.durations import next_due
 from pressrun_refresher.files.stores import holds_files
 from pressrun_refresher.pipeline.lifecycle import Kind, Lifecycle, lock_unfinished
 from pressrun_refresher.pipeline.logins import Logins
@@ -72,10 +73,7 @@ class Editor:
     async def create(self, caller: Caller, view: View) -> View:
         if saved := await self._save(caller, UpdateViewRequest(view=view), None):
             return saved
-        raise AlreadyExists(
-            "VIEW_EXISTS",
-            f"The view {view.name} exists already. Update it, or choose another name.",
-        )
+        raise name_taken("view", view.name)
 
     async def update(self, caller: Caller, request: UpdateViewRequest) -> View:
         while True:
@@ -83,7 +81,7 @@ class Editor:
             if seen:
                 store.check_open(caller, seen)
             elif not request.allow_missing:
-                raise store.not_found(request.view.name)
+                raise not_found("view", request.view.name)
             if saved := await self._save(caller, request, seen):
                 return saved
 
@@ -92,13 +90,18 @@ class Editor:
         if view.archived != archived:
             stop = Cancelled("VIEW_ARCHIVED", "The view was archived.")
             self._lifecycle.cancel(tx, pipelines.c.subject_id == view.id, stop, now)
-            due = None if archived else rules.next_due(view.definition, view.last_refresh_time, now)
+            due = (
+                None
+                if archived
+                else next_due(view.definition.interval, view.last_refresh_time, now)
+            )
             store.change(tx, view.id, archived=archived, next_refresh_time=due, update_time=now)
             return self._saved(tx, caller, view.id, "view.archive" if archived else "view.restore")
         return store.to_message(tx, view)
 
     def delete(self, tx: Connection, caller: Caller, name: str) -> None:
         view, now = store.lock_own(tx, caller, name), self._runtime.clock()
+        store.check_creator(caller, view, "delete it")  # Or a live one could take its name.
         its_own = pipelines.c.subject_id == view.id
         self._lifecycle.cancel(tx, its_own, Cancelled("VIEW_DELETED", "The view was deleted."), now)
         tx.execute(delete(pipelines).where(its_own))
@@ -113,6 +116,8 @@ class Editor:
         view = updated(seen.definition if seen else View(), request.view, request.update_mask)
         view.name = request.view.name
         warnings = await asyncio.to_thread(rules.settle, view, self._runtime.settings)
+        if seen and rules.changes_live_query(seen.definition, view):
+            store.check_creator(caller, seen, "make it live or change what it runs when live")
         saved: View | None
         if seen and view == seen.definition and await self._owner_can_go_on(caller, seen):
             saved = await self._database.read(store.to_message, seen)
@@ -166,9 +171,10 @@ class Editor:
             "id": view_id,
             "account_id": save.caller.account_id,
             "name": save.view.name,
+            "creator_id": save.caller.principal_id,
             "archived": False,
             "full_reason": "the view has no stored result yet",
-            "next_refresh_time": rules.next_due(save.view, None, save.now),
+            "next_refresh_time": next_due(save.view.interval, None, save.now),
             "create_time": save.now,
             **save.values,
         }
@@ -204,7 +210,7 @@ class Editor:
             recent_refresh_id=None,
             last_error=None if rules.is_live(save.view) else row.last_error,
             next_refresh_time=(
-                None if row.archived else rules.next_due(save.view, last_time, save.now)
+                None if row.archived else next_due(save.view.interval, last_time, save.now)
             ),
             **save.values,
         )

@@ -14,6 +14,7 @@ from pressrun.api.common.v1.manifest_pb2 import Manifest
 from pressrun.api.refresher.v1.internal_pb2 import Snapshot
 from pressrun.api.refresher.v1.refresh_pb2 import Refresh
 from pressrun.api.refresher.v1.view_pb2 import ReadViewResponse
+from pressrun.refusals import not_found
 from pressrun.runtime.errors import (
     Aborted,
     Cancelled,
@@ -116,7 +117,7 @@ class ViewReader:
                 await asyncio.shield(self._database.write(self._abandon, read_id))
             raise
         if ended is None:
-            raise store.not_found(view.name)
+            raise not_found("view", view.name)
         if ended.failure is not None:
             raise _final(from_failure(ended.failure)).within(f"View {view.name}")
         manifest: Manifest = ended.snapshot.datasets[view.id]

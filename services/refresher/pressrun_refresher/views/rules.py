@@ -1,6 +1,6 @@
 """What a view's definition may say, and what it means."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from zoneinfo import ZoneInfo
 
 from pressrun.api.refresher.v1.view_pb2 import View
@@ -56,19 +56,16 @@ def query_of(view: View, place: str = "") -> Wanted:
     )
 
 
-def next_due(view: View, last: datetime | None, now: datetime) -> datetime | None:
-    """When its interval has passed since `last`. Without a last refresh, it is due at once."""
-    interval = parse_duration(view.interval)
-    if interval is None:
-        return None
-    return last + interval if last else now
+def changes_live_query(old: View, new: View) -> bool:
+    """Whether readers would run something with their own logins that they did not run before."""
+    return is_live(new) and not (is_live(old) and _what_it_runs(old) == _what_it_runs(new))
 
 
 def why_discarded(old: View, new: View) -> str | None:
     """Why rows that were read for `old` are not those of `new`."""
     if is_live(new):
         return "the view was live"
-    if (old.connection, old.sql, old.query) != (new.connection, new.sql, new.query):
+    if _what_it_runs(old) != _what_it_runs(new):
         return "the query changed"
     if changes_rows(old, new):
         return "a script changed"
@@ -98,6 +95,10 @@ def settle(view: View, settings: RefresherSettings) -> list[str]:
         ) from None
     view.mode = view.mode or View.MODE_FULL
     return _settle_interval(view, settings)
+
+
+def _what_it_runs(view: View) -> tuple[str, ...]:
+    return view.connection, view.sql, view.query
 
 
 def _check_sql(view: View) -> None:

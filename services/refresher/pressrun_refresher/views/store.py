@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, select, update
 
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.refresher.v1.view_pb2 import View, ViewColumn
-from pressrun.definition.problems import quoted
+from pressrun.refusals import not_found
 from pressrun.runtime.clock import to_timestamp
 from pressrun.runtime.errors import NotFound, PermissionDenied
 from pressrun.runtime.permissions import Permission, is_admin, require
@@ -18,13 +18,6 @@ from pressrun.tables.manifest import schema_of
 from pressrun_refresher.pipeline.lifecycle import UNFINISHED, Kind
 from pressrun_refresher.tables import pipelines, views
 from pressrun_refresher.views.rules import is_live
-
-
-def not_found(name: str) -> NotFound:
-    return NotFound(
-        "VIEW_NOT_FOUND",
-        f"There is no view {quoted(name)} in this account. Check the spelling, or create it.",
-    )
 
 
 def find(tx: Connection, account_id: str, name: str, *, lock: bool = False) -> Row[Any] | None:
@@ -46,7 +39,7 @@ def get(tx: Connection, view_id: str, *, lock: bool = False) -> Row[Any]:
 def get_open(tx: Connection, caller: Caller, name: str, *, lock: bool = False) -> Row[Any]:
     view = find(tx, caller.account_id, name, lock=lock)
     if view is None:
-        raise not_found(name)
+        raise not_found("view", name)
     check_open(caller, view)
     return view
 
@@ -65,6 +58,19 @@ def lock_own(tx: Connection, caller: Caller, name: str) -> Row[Any]:
             f"The view {name} belongs to {view.owner}. Ask them, or an administrator.",
         )
     return view
+
+
+def check_creator(caller: Caller, view: Row[Any], deed: str) -> None:
+    """A live view's SQL runs with its readers' logins, also for their stored views and schedules.
+
+    Any reader can become the owner, so being the owner is not enough to choose that SQL.
+    """
+    if view.creator_id != caller.principal_id and not is_admin(caller):
+        raise PermissionDenied(
+            "NOT_YOUR_VIEW",
+            f"Only whoever created the view {view.name}, or an administrator, can {deed}. "
+            "Ask them, or make a view of another name.",
+        )
 
 
 def is_open(caller: Caller, view: Row[*tuple[Any, ...]]) -> bool:

@@ -1,6 +1,6 @@
 """Reading, setting and clearing a partial view's watermark."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -8,14 +8,14 @@ from sqlalchemy import Connection, Row
 
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.refresher.v1.view_pb2 import View, Watermark
-from pressrun.definition.problems import quoted
-from pressrun.runtime.errors import Cancelled, FailedPrecondition, InvalidArgument
+from pressrun.runtime.errors import Cancelled, FailedPrecondition
 from pressrun.runtime.service import Runtime
 from pressrun.tables.columns import Kind, kind_of
 from pressrun.tables.manifest import schema_of
+from pressrun_refresher.instants import parse_instant
 from pressrun_refresher.pipeline.lifecycle import Lifecycle
 from pressrun_refresher.settings import RefresherSettings
-from pressrun_refresher.sources.interface import Query
+from pressrun_refresher.sources.interface import column_named
 from pressrun_refresher.tables import pipelines
 from pressrun_refresher.views import rules, store
 
@@ -62,23 +62,10 @@ def _partial(view: Row[Any]) -> Row[Any]:
     return view
 
 
-def parse_instant(text: str, zone: ZoneInfo) -> datetime:
-    try:
-        time = datetime.fromisoformat(text.strip().upper())
-        instant = (time if time.tzinfo else time.replace(tzinfo=zone)).astimezone(UTC)
-        instant.astimezone(zone)  # Raises at the ends of the calendar.
-    except (ValueError, OverflowError):
-        raise InvalidArgument(
-            "BAD_WATERMARK",
-            f"{quoted(text)} is not a time. Write it as 2027-01-31 or 2027-01-31T09:30:00Z.",
-        ) from None
-    return instant
-
-
 def _to_message(view: Row[Any], time: datetime | None) -> Watermark:
     if time is None:
         return Watermark()
-    column = Query("", schema_of(view.result.manifest)).column(view.definition.modified_column)
+    column = column_named(schema_of(view.result.manifest), view.definition.modified_column)
     if kind_of(column) is not Kind.INSTANT:
         time = time.astimezone(ZoneInfo(rules.zone_of(view.definition))).replace(tzinfo=None)
     return Watermark(time=time.isoformat())

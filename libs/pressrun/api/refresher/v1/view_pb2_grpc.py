@@ -125,14 +125,16 @@ class ViewServiceServicer:
 
     def UpdateView(self, request, context):
         """Whoever changes anything becomes the owner. The stored result is discarded if the query, the
-        zone, the order or the owner's login changes, or if the view goes live.
+        zone, the order or the owner's login changes, or if the view goes live. Only whoever created it
+        and administrators can make it live, or change what it runs when live.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def DeleteView(self, request, context):
-        """For the owner and administrators. The files go once no run's snapshot names them.
+        """For administrators, and an owner who also created it. The files go once no run's snapshot
+        names them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

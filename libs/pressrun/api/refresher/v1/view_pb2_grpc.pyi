@@ -46,10 +46,13 @@ class ViewServiceStub:
     ListViews: _grpc.UnaryUnaryMultiCallable[_view_pb2.ListViewsRequest, _view_pb2.ListViewsResponse]
     UpdateView: _grpc.UnaryUnaryMultiCallable[_view_pb2.UpdateViewRequest, _view_pb2.View]
     """Whoever changes anything becomes the owner. The stored result is discarded if the query, the
-    zone, the order or the owner's login changes, or if the view goes live.
+    zone, the order or the owner's login changes, or if the view goes live. Only whoever created it
+    and administrators can make it live, or change what it runs when live.
     """
     DeleteView: _grpc.UnaryUnaryMultiCallable[_view_pb2.DeleteViewRequest, _empty_pb2.Empty]
-    """For the owner and administrators. The files go once no run's snapshot names them."""
+    """For administrators, and an owner who also created it. The files go once no run's snapshot
+    names them.
+    """
     ArchiveView: _grpc.UnaryUnaryMultiCallable[_view_pb2.ArchiveViewRequest, _view_pb2.View]
     """For the owner and administrators. Stops refreshes. A stored result can still be read."""
     RestoreView: _grpc.UnaryUnaryMultiCallable[_view_pb2.RestoreViewRequest, _view_pb2.View]
@@ -84,10 +87,13 @@ class ViewServiceAsyncStub(ViewServiceStub):
     ListViews: _aio.UnaryUnaryMultiCallable[_view_pb2.ListViewsRequest, _view_pb2.ListViewsResponse]  # type: ignore[assignment]
     UpdateView: _aio.UnaryUnaryMultiCallable[_view_pb2.UpdateViewRequest, _view_pb2.View]  # type: ignore[assignment]
     """Whoever changes anything becomes the owner. The stored result is discarded if the query, the
-    zone, the order or the owner's login changes, or if the view goes live.
+    zone, the order or the owner's login changes, or if the view goes live. Only whoever created it
+    and administrators can make it live, or change what it runs when live.
     """
     DeleteView: _aio.UnaryUnaryMultiCallable[_view_pb2.DeleteViewRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """For the owner and administrators. The files go once no run's snapshot names them."""
+    """For administrators, and an owner who also created it. The files go once no run's snapshot
+    names them.
+    """
     ArchiveView: _aio.UnaryUnaryMultiCallable[_view_pb2.ArchiveViewRequest, _view_pb2.View]  # type: ignore[assignment]
     """For the owner and administrators. Stops refreshes. A stored result can still be read."""
     RestoreView: _aio.UnaryUnaryMultiCallable[_view_pb2.RestoreViewRequest, _view_pb2.View]  # type: ignore[assignment]
@@ -143,7 +149,8 @@ class ViewServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_view_pb2.View, _abc.Awaitable[_view_pb2.View]]:
         """Whoever changes anything becomes the owner. The stored result is discarded if the query, the
-        zone, the order or the owner's login changes, or if the view goes live.
+        zone, the order or the owner's login changes, or if the view goes live. Only whoever created it
+        and administrators can make it live, or change what it runs when live.
         """
 
     @_abc_1.abstractmethod
@@ -152,7 +159,9 @@ class ViewServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _view_pb2.DeleteViewRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """For the owner and administrators. The files go once no run's snapshot names them."""
+        """For administrators, and an owner who also created it. The files go once no run's snapshot
+        names them.
+        """
 
     @_abc_1.abstractmethod
     def ArchiveView(

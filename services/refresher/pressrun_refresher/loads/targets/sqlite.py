@@ -17,10 +17,10 @@ from sqlalchemy import URL
 from pressrun.definition.model import Scalar
 from pressrun.definition.problems import located
 from pressrun.runtime.errors import InvalidArgument, PressrunError
+from pressrun_refresher.instants import parse_instant
 from pressrun_refresher.loads.targets import failures, sqlite_values
 from pressrun_refresher.loads.targets.interface import Column, Rows, Target, quote
 from pressrun_refresher.settings import PipelineSettings
-from pressrun_refresher.views.watermarks import parse_instant
 
 T = TypeVar("T")
 
