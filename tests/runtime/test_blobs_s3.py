@@ -26,7 +26,7 @@ def bucket():
 
 @contextmanager
 def store_that_answers(status, body, length=None):
-    """A store whose server lists an empty bucket, and gives one answer to all else."""
+    """A store whose server lists nothing, begins uploads, and gives one answer to all else."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -34,17 +34,20 @@ def store_that_answers(status, body, length=None):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
             if "list-type" in self.path:
                 self.answer(200, b"<ListBucketResult><Name>reports</Name></ListBucketResult>")
+            elif "?uploads" in self.path:
+                self.answer(200, b"<Result><UploadId>1</UploadId></Result>")
             else:
                 requests.append(self.path)
                 self.answer(status, body, length)
 
-        do_PUT = do_GET
+        do_PUT = do_POST = do_DELETE = do_GET
 
         def answer(self, status, body, length=None):
             self.send_response(status)
             is_xml = body.startswith(b"<")
             self.send_header("Content-Type", "application/xml" if is_xml else "text/plain")
             self.send_header("Content-Length", str(length or len(body)))
+            self.send_header("ETag", '"1"')
             self.end_headers()
             self.wfile.write(body)
 
@@ -151,6 +154,15 @@ def test_refusals_are_told_apart_and_passing_ones_are_retried(status, body, kind
         blobs.put("a", b"x")
 
     assert len(requests) == tries
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [(b"<Error><Code>InternalError</Code></Error>", "join the parts"), (b"  ", "cut short")],
+)
+def test_an_upload_that_fails_after_its_200_is_not_taken_for_stored(body, words):
+    with store_that_answers(200, body) as (blobs, _), pytest.raises(Unavailable, match=words):
+        blobs.put("a", bytes(17 * 2**20))
 
 
 @pytest.mark.parametrize(

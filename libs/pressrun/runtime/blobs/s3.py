@@ -15,7 +15,7 @@ from pressrun.runtime.blobs.disk import PIECE_BYTES, save
 from pressrun.runtime.blobs.interface import BlobInfo
 from pressrun.runtime.blobs.keys import check_key, check_prefix, missing_blob
 from pressrun.runtime.blobs.s3_address import S3Address, bad_url
-from pressrun.runtime.blobs.s3_errors import FAILURES, explain, explain_code
+from pressrun.runtime.blobs.s3_errors import FAILURES, explain, explain_code, unavailable
 from pressrun.runtime.blobs.settings import BlobSettings
 from pressrun.runtime.errors import Unavailable
 from pressrun.runtime.tls import client_context
@@ -99,9 +99,13 @@ class S3Blobs:
         for _ in range(2):
             source.seek(0)
             with suppress(_NoBucket), self._reporting():
-                self._client.put_object(
+                stored = self._client.put_object(
                     self._bucket, name, source, size, part_size=part_bytes, num_parallel_uploads=1
                 )
+                # S3 answers 200 before it joins the parts, and then puts any failure in the body.
+                # The client takes that for success, but finds no ETag in it.
+                if size > part_bytes and not stored.etag:
+                    raise unavailable(self._address, "it failed to join the parts of an upload")
                 return
             self._ensure_bucket()
         raise explain_code("NoSuchBucket", self._address)

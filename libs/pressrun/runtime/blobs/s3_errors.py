@@ -2,6 +2,7 @@
 
 import ssl
 from http import HTTPStatus
+from xml.etree.ElementTree import ParseError
 
 import urllib3.exceptions
 from minio.error import InvalidResponseError, MinioException, S3Error
@@ -9,7 +10,7 @@ from minio.error import InvalidResponseError, MinioException, S3Error
 from pressrun.runtime.blobs.s3_address import S3Address
 from pressrun.runtime.errors import FailedPrecondition, PressrunError, Unavailable
 
-FAILURES = (MinioException, urllib3.exceptions.HTTPError)
+FAILURES = (MinioException, ParseError, urllib3.exceptions.HTTPError)
 
 _DENIED = {"AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken"}
 _FULL = {"XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded"}
@@ -42,7 +43,7 @@ def explain(error: Exception, address: S3Address) -> PressrunError:
             f"The certificate of S3 at {address} is not trusted: {untrusted.verify_message}. "
             "For a private authority, name its certificate in PRESSRUN_TLS_CA_FILE.",
         )
-    return _unavailable(address, _describe(cause))
+    return unavailable(address, _describe(cause))
 
 
 def explain_code(code: str, address: S3Address, status: int = 400) -> PressrunError:
@@ -56,7 +57,7 @@ def explain_code(code: str, address: S3Address, status: int = 400) -> PressrunEr
     if code in _FULL:
         return Unavailable("DISK_FULL", f"S3 at {address} is full ({code}). Free some space in it.")
     if code in _PASSING or _is_passing(status):
-        return _unavailable(address, f"it answered {code}")
+        return unavailable(address, f"it answered {code}")
     return FailedPrecondition(
         "BLOBS_REFUSED",
         f"S3 at {address} refused a request ({code}). Check the bucket and region in "
@@ -80,13 +81,15 @@ def _describe(cause: object) -> str:
             return "it did not answer within PRESSRUN_S3_READ_SECONDS"
         case urllib3.exceptions.SSLError():
             return "TLS failed"
+        case ParseError():
+            return "its answer was cut short, or is not S3's"
         case MinioException():
             return "it answered with a server error"
         case _:
             return "the connection broke"
 
 
-def _unavailable(address: S3Address, problem: str) -> Unavailable:
+def unavailable(address: S3Address, problem: str) -> Unavailable:
     return Unavailable(
         "BLOBS_UNAVAILABLE",
         f"S3 at {address} cannot be used: {problem}. Check the server and PRESSRUN_S3_URL.",
