@@ -1,7 +1,8 @@
 # The front door's routes, for Kubernetes, Compose and `make cluster` alike. A Go template that
-# reads Pressrun's own variables: each service's address, and the three PRESSRUN_TLS_ files.
+# reads Pressrun's own variables: each service's address, the keepalive, and the three TLS files.
 {{- $services := list "catalog" "scheduler" "refresher" "renderer" "delivery" }}
 {{- $certificate := env "PRESSRUN_TLS_CERT_FILE" }}
+{{- $keepalive := env "PRESSRUN_RPC_KEEPALIVE_SECONDS" | default "20" }}
 http:
   routers:
 {{- range $services }}
@@ -42,6 +43,9 @@ http:
     inside:
       forwardingTimeouts:
         dialTimeout: 5s
+        # Pings, which end the calls to a service whose host has vanished.
+        readIdleTimeout: {{ $keepalive }}s
+        pingTimeout: {{ $keepalive }}s
       {{- with env "PRESSRUN_TLS_CA_FILE" }}
       rootCAs: [{{ quote . }}]
       {{- end }}

@@ -32,7 +32,7 @@ def from_rpc_error(call: Any, service: str, address: str) -> PressrunError:
         # Passing, so that work waits for a certificate to be renewed instead of failing.
         return Unavailable("TLS_FAILED", f"Pressrun's {service} service at {address} {problem}")
     # A server that is shutting down cancels the calls that it still has.
-    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED) or _lost_by_proxy(call):
         return Unavailable(
             "SERVER_UNREACHABLE",
             f"Pressrun's {service} service does not answer at {address}. "
@@ -49,6 +49,12 @@ def from_rpc_error(call: Any, service: str, address: str) -> PressrunError:
             "NO_ANSWER", f"Pressrun's {service} service at {address} did not answer in time."
         )
     return error_for(code.name, code.name, call.details() or code.name)
+
+
+def _lost_by_proxy(call: Any) -> bool:
+    """A proxy that loses its server resets the stream, or answers HTTP 500 if it had not begun."""
+    vague = call.code() in (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
+    return vague and any(sign in (call.details() or "") for sign in ("RST_STREAM", "status: 500"))
 
 
 def _tls_problem(details: str) -> str | None:

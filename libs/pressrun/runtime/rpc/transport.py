@@ -15,6 +15,8 @@ SERVER_OPTIONS = (
     *_SIZES,
     # Otherwise a second server takes the same port without a word, and gets half the calls.
     ("grpc.so_reuseport", 0),
+    # Otherwise it hangs up on a client or a proxy that pings more often than every five minutes.
+    ("grpc.http2.max_ping_strikes", 0),
 )
 CHANNEL_OPTIONS = (
     *_SIZES,
