@@ -68,13 +68,15 @@ class Database:
             return await asyncio.wrap_future(
                 threads.submit(copy_context().run, self._transact, engine, work)
             )
-        except (OperationalError, sqlite3.OperationalError) as error:
+        except DataError as error:
+            raise InvalidArgument("BAD_VALUE", f"A value cannot be stored: {error.orig}") from error
+        except (DBAPIError, sqlite3.OperationalError) as error:
+            if not _is_outage(error):
+                raise
             cause = str(getattr(error, "orig", error)).splitlines()[0]
             raise Unavailable(
                 "STATE_UNAVAILABLE", f"Pressrun's state database is not available: {cause}"
             ) from error
-        except DataError as error:
-            raise InvalidArgument("BAD_VALUE", f"A value cannot be stored: {error.orig}") from error
 
     def _transact(self, engine: Engine, work: Callable[[Connection], T]) -> T:
         attempt = 0
@@ -96,6 +98,12 @@ class Database:
             for callback in callbacks:
                 self._loop.call_soon_threadsafe(callback)
             return result
+
+
+def _is_outage(error: DBAPIError | sqlite3.OperationalError) -> bool:
+    if isinstance(error, OperationalError | sqlite3.OperationalError):
+        return True
+    return error.connection_invalidated
 
 
 def after_commit(tx: Connection, callback: Callable[[], None]) -> None:

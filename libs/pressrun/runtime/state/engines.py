@@ -4,13 +4,31 @@ import sqlite3
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError
 
 from pressrun.runtime.errors import InvalidArgument
 from pressrun.runtime.settings import Settings
 
 _BUSY_SECONDS = 30
-_CONNECT_SECONDS = 5
+# Left to the system, either end waits up to two hours for a host that has vanished: the service
+# with a thread, and the server with its locks. With these, each gives up after 30 seconds.
+_CLIENT_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "15",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+}
+_SESSION_SETTINGS = {
+    "tcp_keepalives_idle": "15",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+    "TimeZone": "UTC",
+    "DateStyle": "ISO",  # psycopg reads no other
+}
+_READ_ONLY = "25006"
 
 
 def schema_of(service: str) -> str:
@@ -61,14 +79,24 @@ def _postgres(text: str, schema: str, settings: Settings) -> Engine:
             "PRESSRUN_DATABASE_URL must look like postgresql://user:password@host/database. "
             "Leave it unset to keep state in SQLite.",
         )
-    return create_engine(
-        url.set(drivername="postgresql+psycopg"),
+    session = _SESSION_SETTINGS | {"search_path": schema}
+    options = [f"-c {name}={value}" for name, value in session.items()]
+    engine = create_engine(
+        url.set(drivername="postgresql+psycopg", query={**_CLIENT_DEFAULTS, **url.query}),
         connect_args={
-            "options": f"-c search_path={schema} -c TimeZone=UTC",
+            "options": " ".join([*url.normalized_query.get("options", ()), *options]),
             "application_name": schema,
-            "connect_timeout": _CONNECT_SECONDS,
         },
+        isolation_level="READ COMMITTED",
         pool_size=settings.database_connections,
         max_overflow=0,
         hide_parameters=True,
     )
+
+    @event.listens_for(engine, "handle_error")
+    def leave_standby(context: ExceptionContext) -> None:
+        # After a failover the old primary still answers. Only new connections find the new one.
+        if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
+            context.is_disconnect = True
+
+    return engine

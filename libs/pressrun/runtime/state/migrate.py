@@ -12,7 +12,7 @@ from alembic.runtime.environment import EnvironmentContext
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from alembic.util import CommandError
-from sqlalchemy import Connection, inspect
+from sqlalchemy import Connection, func, inspect, select
 from sqlalchemy.schema import CreateSchema
 
 from pressrun.runtime.errors import FailedPrecondition
@@ -27,8 +27,8 @@ _one_at_a_time = threading.Lock()
 def migrate(tx: Connection, service: str, migrations: Path) -> None:
     """Safe when replicas start together: one migrates, and the others then find nothing to do."""
     take_turn(tx, f"migrate {service}")
-    if tx.dialect.name == "postgresql" and not inspect(tx).has_schema(schema_of(service)):
-        tx.execute(CreateSchema(schema_of(service)))
+    if tx.dialect.name == "postgresql":
+        _enter_schema(tx, schema_of(service))
     try:
         with _one_at_a_time:
             for version_table, folder in _histories(migrations).items():
@@ -50,6 +50,18 @@ def is_current(tx: Connection, service: str, migrations: Path) -> bool:
         if revision != scripts.get_current_head():
             return False
     return True
+
+
+def _enter_schema(tx: Connection, schema: str) -> None:
+    # PgBouncer can be told to ignore a connection's options. All services would share one outbox.
+    if tx.scalar(select(func.current_setting("search_path"))) != schema:
+        raise FailedPrecondition(
+            "STATE_BEHIND_POOLER",
+            "The state database ignored the search_path that Pressrun asked for, as a connection "
+            "pooler does. Point PRESSRUN_DATABASE_URL at PostgreSQL itself.",
+        )
+    if not inspect(tx).has_schema(schema):
+        tx.execute(CreateSchema(schema))
 
 
 def _histories(migrations: Path) -> dict[str, Path]:
