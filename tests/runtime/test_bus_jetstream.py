@@ -1,6 +1,7 @@
 """What is particular to NATS: outages, lost storage, credentials and TLS."""
 
 import asyncio
+import json
 import os
 import signal
 from contextlib import suppress
@@ -174,6 +175,23 @@ async def test_credentials_in_the_url_are_used_and_never_shown(connect, argument
         with pytest.raises(FailedPrecondition, match="refused the credentials") as refusal:
             await connect(f"nats://{user}wrong-s3cret@{host}")
     assert "s3cret" not in str(refusal.value)
+
+
+async def test_a_user_who_may_not_publish_is_told_what_to_allow(connect, tmp_path, monkeypatch):
+    def user(name, subjects):
+        return {"user": name, "password": "x", "permissions": {"publish": subjects}}
+
+    users = [user("whole", ["pressrun.*", "$JS.>"]), user("half", ["$JS.>"])]
+    users[0]["permissions"]["subscribe"] = ["_INBOX.>"]
+    config = tmp_path / "nats.conf"
+    config.write_text(f"authorization: {json.dumps({'users': users})}")
+    with Nats(arguments=[f"--config={config}"]) as server:
+        host = f"{server.host}:{server.port}"
+        assert await round_trip(await connect(f"nats://whole:x@{host}")) == b"ping"
+
+        monkeypatch.setenv("PRESSRUN_BUS_TIMEOUT_SECONDS", "0.5")
+        with pytest.raises(Unavailable, match=r"permissions violation .*pressrun\.probe"):
+            await round_trip(await connect(f"nats://half:x@{host}"))
 
 
 async def test_tls_needs_a_trusted_certificate(connect, tmp_path, monkeypatch):

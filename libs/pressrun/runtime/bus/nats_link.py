@@ -97,6 +97,14 @@ class NatsLink:
                 "BUS_ACCESS_DENIED",
                 f"{subject} refused the credentials. Correct them in PRESSRUN_NATS_URL.",
             )
+        # NATS reports this apart from the call, which just gets no answer.
+        if isinstance(error, TimeoutError) and "permissions violation" in str(self._last_error):
+            denial, self._last_error = str(self._last_error).removeprefix("nats: "), None
+            return Unavailable(
+                "BUS_ACCESS_DENIED",
+                f"{subject} reports a {denial}. Let the user in PRESSRUN_NATS_URL publish to "
+                "pressrun.* and $JS.>, and subscribe to _INBOX.>.",
+            )
         if isinstance(error, ssl.SSLCertVerificationError):
             return FailedPrecondition(
                 "BUS_NOT_TRUSTED",
