@@ -1,5 +1,8 @@
 """Email, through a real SMTP server."""
 
+from email import message_from_bytes
+from email.header import decode_header, make_header
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -55,6 +58,15 @@ async def test_a_title_stays_text_in_the_subject(office, mail, address, title):
     assert sent.message["Subject"] == f"{' '.join(title.split())} is ready"
     assert "Bcc" not in sent.message
     assert sent.recipients == [address]
+
+
+@pytest.mark.parametrize("name", ["Отдел финансов " * 40 + "Б", "x" * 1200], ids=["words", "ASCII"])
+async def test_a_long_name_is_folded_to_smtps_lines(office, mail, address, name):
+    await office.deliver((await office.save(email={"to": f"{name} <{address}>"})).name)
+    (sent,) = mail.messages[address]
+    assert max(map(len, sent.raw.split(b"\r\n"))) <= 78
+    to = make_header(decode_header(message_from_bytes(sent.raw)["To"]))
+    assert str(to) == f"{name} <{address}>"
 
 
 @pytest.mark.parametrize("stage", ["refusals", "data_refusals"])
@@ -146,6 +158,7 @@ def test_a_bad_setting_is_refused_at_the_start(given, named):
         ("J. Doe <a@Example.com>", "J. Doe", "a@Example.com"),
         ('"a@example.com" <a@example.com>', "a@example.com", "a@example.com"),
         ("Zoë <a@bücher.example>", "Zoë", "a@xn--bcher-kva.example"),
+        ("a@Straße.example", "", "a@xn--strae-oqa.example"),
     ],
 )
 def test_addresses_as_people_write_them(written, name, spec):
@@ -162,6 +175,7 @@ def test_addresses_as_people_write_them(written, name, spec):
         "a b@example.com",
         "a@example..com",
         "zoë@example.com",
+        "a" * 243 + "@example.com",
         "mailto:a@example.com",
         "a@example.com, b@example.com",
         "a@example.com; b@example.com",

@@ -19,6 +19,8 @@ _NO_SERVER = (
     f"No email is sent until the operator sets {variable('smtp_url')} and {variable('mail_from')}."
 )
 _POLICY = SMTP.clone(refold_source="none")
+_LONGEST_LINE = 998
+_LONGEST_ENCODED_LINE = 76
 
 
 class EmailChannel:
@@ -52,8 +54,8 @@ class EmailChannel:
 def _message(sender: Address, to: Address, notification: Notification) -> bytes:
     message = EmailMessage(_POLICY)
     # Set raw: otherwise the library decodes any =?...?= in users' text, even into a line break.
-    message.set_raw("From", formataddr((sender.display_name, sender.addr_spec)))
-    message.set_raw("To", formataddr((to.display_name, to.addr_spec)))
+    message.set_raw("From", _encoded_mailbox("From", sender))
+    message.set_raw("To", _encoded_mailbox("To", to))
     message.set_raw("Subject", _encoded_subject(notification.subject))
     message.set_raw("Message-ID", f"<{notification.id}@{sender.domain}>")
     message["Date"] = format_datetime(notification.time)
@@ -61,6 +63,15 @@ def _message(sender: Address, to: Address, notification: Notification) -> bytes:
     body = "\n".join([notification.text, "", *notification.links.values()])
     message.set_content(body.rstrip(), cte="quoted-printable")
     return message.as_bytes()
+
+
+def _encoded_mailbox(header: str, mailbox: Address) -> str:
+    name = mailbox.display_name
+    one_line = formataddr((name, mailbox.addr_spec))
+    if len(f"{header}: {one_line}") <= (_LONGEST_LINE if name.isascii() else _LONGEST_ENCODED_LINE):
+        return one_line
+    folded = Header(name, "utf-8", header_name=header).encode(maxlinelen=_LONGEST_ENCODED_LINE)
+    return f"{folded}\n <{mailbox.addr_spec}>"
 
 
 def _encoded_subject(subject: str) -> str:

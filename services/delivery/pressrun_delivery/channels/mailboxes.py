@@ -4,8 +4,12 @@ from email.errors import MessageError
 from email.headerregistry import Address
 from email.policy import default
 
+import idna
+
 from pressrun.definition.problems import quoted
 from pressrun.runtime.errors import InvalidArgument
+
+_LONGEST_ADDRESS = 254  # SMTP allows 256, with the angle brackets
 
 
 def parse_mailbox(written: str) -> Address:
@@ -17,16 +21,24 @@ def parse_mailbox(written: str) -> Address:
         # A dot in a name, as in "J. Doe", counts as a defect. One in the address itself raises.
         plain = Address(addr_spec=address.addr_spec)
         if is_plain and plain.domain and _is_whole(written, address):
-            domain = plain.domain.encode("idna").decode()
-            return Address(address.display_name, plain.username, domain)
+            mailbox = Address(address.display_name, plain.username, _in_ascii(plain.domain))
+            if len(mailbox.addr_spec) <= _LONGEST_ADDRESS:
+                return mailbox
     # The standard library's parser fails in all these ways.
     except (ValueError, MessageError, IndexError, AttributeError, TypeError, RecursionError):
         pass
     raise InvalidArgument(
         "BAD_EMAIL_ADDRESS",
         f"{quoted(written)} is not one email address. Write finance@example.com or "
-        '"Finance, Europe" <finance@example.com>, with only ASCII before the @.',
+        '"Finance, Europe" <finance@example.com>, with only ASCII before the @ and at most '
+        f"{_LONGEST_ADDRESS} characters in the address.",
     )
+
+
+def _in_ascii(domain: str) -> str:
+    # The standard library follows the rules of 2003, by which straße.de is another's strasse.de.
+    encoded = domain.encode("idna") if domain.isascii() else idna.encode(domain, uts46=True)
+    return encoded.decode()
 
 
 def _is_whole(written: str, address: Address) -> bool:
