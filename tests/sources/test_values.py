@@ -157,6 +157,13 @@ async def test_mariadb_never_cuts_a_result_short_in_silence(maria):
             "with recursive s(n) as (select 1 union all select n + 1 from s where n < 5000) "
             "select n from s"
         )
+    # Nor when harmless warnings come first: many of one kind, and more than it can keep of another.
+    with pytest.raises(FailedPrecondition, match="max_allowed_packet"):
+        await maria.read(
+            "select sum(1 / (n - n)) as a, sum(if(n < 100, concat(n, 'x') + 0, 0)) as b, "
+            "sum(length(repeat('x', if(n = 70000, 2000000000, 1)))) as c "
+            f"from {maria.numbers(70_000)}"
+        )
 
 
 async def test_sqlite_declared_types_count_where_values_keep_to_them(lite):

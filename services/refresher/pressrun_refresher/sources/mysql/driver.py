@@ -65,14 +65,17 @@ class MysqlDriver(ThreadedDriver, RangeDriver):
     def _connect(self) -> None:
         self._connection = self._new_connection()
         self._is_mariadb = "MariaDB" in self._connection.get_server_info()
-        timeout = f"max_execution_time = {ceil(self.timeout * 1000)}"
+        limits = f"max_execution_time = {ceil(self.timeout * 1000)}"
         if self._is_mariadb:
-            timeout = f"max_statement_time = {self.timeout:f}"
+            # Only the first warnings are kept. On MySQL, keeping more takes an administrator.
+            limits = f"max_statement_time = {self.timeout:f}, max_error_count = 65535"
         self._fetch(
-            f"set {timeout}, net_write_timeout = {ceil(self.timeout)}, "
+            f"set {limits}, net_write_timeout = {ceil(self.timeout)}, "
             "group_concat_max_len = 4294967295, sql_select_limit = 18446744073709551615, "
             # The tokenizer and our literals both take a backslash for an escape.
-            "sql_mode = replace(@@sql_mode, 'NO_BACKSLASH_ESCAPES', '')"
+            "sql_mode = replace(replace(@@sql_mode, 'NO_BACKSLASH_ESCAPES', ''), "
+            # In a SELECT this only adds warnings, which would crowd out those that matter.
+            "'ERROR_FOR_DIVISION_BY_ZERO', '')"
         )
         self._set_zone()
         self._fetch("set session transaction isolation level repeatable read, read only")
@@ -183,15 +186,17 @@ class MysqlDriver(ThreadedDriver, RangeDriver):
             if column.name in query.key and not columns.sorts_as_it_compares(column):
                 return f"ranges of an ENUM, SET, BIT or FLOAT such as {column.name} are unreliable"
         key = ", ".join(map(self.quote, query.key))
-        steps = await self.fetch(f"explain {self.wrap(query, key)} order by {key} limit 1")
+        first_key = f"{self.wrap(query, key)} order by {key} limit 1"
+        # Newer MySQL draws a tree by default, which has no word for a filesort.
+        steps = await self.fetch(f"explain format = traditional {first_key}")
         if any("filesort" in (step[-1] or "") for step in steps):
             return f"there is no index on {', '.join(query.key)} for it to use"
         return None
 
     def key_hash(self, key: Sequence[pa.Field]) -> str:
-        # Each part is hashed apart, as their collations may not mix.
-        parts = ", ".join(f"coalesce(md5({self.quote(column.name)}), '-')" for column in key)
-        return f"cast(conv(left(md5(concat({parts})), 15), 16, 10) as unsigned)"
+        # Each part is hashed apart, as their collations may not mix. MySQL 9.6 has no MD5 or SHA1.
+        parts = ", ".join(f"coalesce(sha2({self.quote(column.name)}, 256), '-')" for column in key)
+        return f"cast(conv(left(sha2(concat({parts}), 256), 15), 16, 10) as unsigned)"
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
