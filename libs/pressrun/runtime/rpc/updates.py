@@ -1,6 +1,6 @@
 """What an Update method changes: the fields of its mask, or with no mask all that callers set."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -12,7 +12,7 @@ from pressrun.runtime.errors import InvalidArgument
 M = TypeVar("M", bound=Message)
 
 
-def settable_fields(message: Message) -> dict[str, FieldDescriptor]:
+def settable_fields(message: Any) -> dict[str, FieldDescriptor]:
     """Those that are not output-only, by name."""
     return {
         field.name: field
