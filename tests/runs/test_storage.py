@@ -3,6 +3,7 @@
 from pressrun.api.renderer.v1.folder_pb2 import DeleteFolderRequest, Folder, UpdateFolderRequest
 from pressrun.api.renderer.v1.folder_pb2_grpc import FolderServiceStub
 from pressrun.api.renderer.v1.run_pb2 import GetBatchRequest, Output, Run
+from pressrun_renderer.outputs.keys import blob_key
 from tests.runs.support import ORDERS_CSV, Runs, Shop, output_blobs, refusal
 from tests.support.catalog import fresh_name
 from tests.support.stack import eventually
@@ -150,6 +151,20 @@ async def test_outputs_go_with_their_retention_or_their_run(own_stack):
     assert (await refusal(shop.runs.get(deleted))).code == "NOT_FOUND"
     assert (await refusal(shop.runs.download(expiring))).reason == "OUTPUTS_EXPIRED"
     assert await shop.runs.download(kept) == await shop.runs.download(kept, "copy") == ORDERS_CSV
+
+
+async def test_file_that_a_frozen_worker_writes_after_the_sweep_goes_too(own_stack):
+    shop = await Shop.open(own_stack)
+    run = await shop.runs.succeed(await shop.report(then=BOTH))
+    published = output_blobs(own_stack, run)
+    own_stack.clock.advance(hours=2)
+    await own_stack.step("renderer", "sweep")
+
+    own_stack.host.runtimes["renderer"].blobs.put(blob_key(run.id, "lost", 1, "csv"), b"late")
+    own_stack.clock.advance(hours=15)
+    await own_stack.step("renderer", "sweep")
+
+    assert output_blobs(own_stack, run) == published
 
 
 async def test_runs_without_outputs_and_their_batch_are_forgotten_in_the_end(own_stack):

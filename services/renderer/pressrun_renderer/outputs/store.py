@@ -42,4 +42,5 @@ def drop_unpublished(tx: Connection, run: Row[Any], now: datetime, grace_seconds
     )
     if run.run_order.writes_files:
         due_time = now + timedelta(seconds=grace_seconds)
-        tx.execute(insert(sweeps), {"id": new_id(), "run_id": run.id, "due_time": due_time})
+        sweep = {"id": new_id(), "run_id": run.id, "due_time": due_time, "end_time": now}
+        tx.execute(insert(sweeps), sweep)

@@ -2,9 +2,11 @@
 
 import asyncio
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, Row, delete, select, update
 
+from pressrun.runtime.blobs.late_files import next_sweep_time
 from pressrun.runtime.loops import Loop
 from pressrun.runtime.service import Runtime
 from pressrun_renderer.outputs.keys import attempt_prefix, run_prefix
@@ -26,17 +28,23 @@ class Sweeper:
         due = select(sweeps).where(sweeps.c.due_time <= now).limit(_BATCH)
         rows = await self._runtime.database.read(lambda tx: tx.execute(due).all())
         for row in rows:
-            await self._sweep(row.id, row.run_id)
+            await self._sweep(row.run_id)
+            await self._runtime.database.write(self._swept, row, now)
         return len(rows)
 
-    async def _sweep(self, sweep_id: str, run_id: str) -> None:
+    async def _sweep(self, run_id: str) -> None:
         blobs, database = self._runtime.blobs, self._runtime.database
         # Listed first: any blob seen here has an attempt that the read below knows of.
         keys = await asyncio.to_thread(lambda: [b.key for b in blobs.list(run_prefix(run_id))])
         needed = await database.read(self._needed_prefixes, run_id)
         await asyncio.to_thread(blobs.delete, [key for key in keys if not key.startswith(needed)])
-        done = delete(sweeps).where(sweeps.c.id == sweep_id)
-        await database.write(lambda tx: tx.execute(done).close())
+
+    def _swept(self, tx: Connection, sweep: Row[Any], now: datetime) -> None:
+        own = sweeps.c.id == sweep.id
+        if again := next_sweep_time(sweep.end_time, now, self._runtime.settings):
+            tx.execute(update(sweeps).where(own).values(due_time=again))
+        else:
+            tx.execute(delete(sweeps).where(own))
 
     def _needed_prefixes(self, tx: Connection, run_id: str) -> tuple[str, ...]:
         published = tx.scalars(select(outputs.c.claim_token).filter_by(run_id=run_id)).all()
