@@ -7,17 +7,27 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 HOST = "127.0.0.1"
 _UNPACKED = Path(__file__).parents[3] / ".servers"
 _START_SECONDS = 60
 _STOP_SECONDS = 20
+# With `user=`, Popen makes a full fork, whose child can crash while gRPC's threads are at work.
+_RUN_AS = """
+import os, sys
+_, user, group, *command = sys.argv
+os.setgroups([])
+os.setgid(int(group))
+os.setuid(int(user))
+os.execv(command[0], command)
+"""
 
 
 class MissingServer(Exception):
@@ -64,7 +74,7 @@ class Server(ABC):
         self.folder = Path(tempfile.mkdtemp(prefix=f"pressrun-{type(self).__name__.lower()}-"))
         try:
             if identity := self._identity():
-                os.chown(self.folder, identity["user"], identity["group"])
+                os.chown(self.folder, *identity)
             self._initialize()
             self.start()
         except BaseException:
@@ -137,6 +147,8 @@ class Server(ABC):
             raise self._failure("could not be set up")
 
     def _spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
+        if identity := self._identity():
+            command = [sys.executable, "-I", "-S", "-c", _RUN_AS, *map(str, identity), *command]
         with self.log.open("ab") as log:
             return subprocess.Popen(
                 command,
@@ -145,14 +157,14 @@ class Server(ABC):
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                **self._identity(),
             )
 
-    def _identity(self) -> dict[str, Any]:
+    def _identity(self) -> tuple[int, int] | None:
+        """The user and the group to run as."""
         if not self._refuses_root or os.geteuid() != 0:
-            return {}
+            return None
         nobody = pwd.getpwnam("nobody")
-        return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        return nobody.pw_uid, nobody.pw_gid
 
     def _failure(self, what: str) -> RuntimeError:
         tail = self.log.read_text(errors="replace")[-3000:]
