@@ -10,7 +10,7 @@ from functools import cache
 from itertools import takewhile
 
 from sqlglot.dialects.dialect import Dialect
-from sqlglot.errors import TokenError
+from sqlglot.errors import SqlglotError, TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 from sqlglot.tokens import Tokenizer
 
@@ -19,6 +19,16 @@ from pressrun.runtime.errors import InvalidArgument
 
 Render = Callable[[Scalar | None], str]
 """Gives the SQL that stands for one value: a placeholder, or a literal that a server quoted."""
+
+SQLGLOT_FAILURES = (
+    SqlglotError,
+    RecursionError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
+"""What parsing and generating raise. A call with unforeseen arguments gives Python's own errors."""
 
 _SOURCE_DIALECTS = ("postgres", "mysql", "sqlite")
 

@@ -6,7 +6,6 @@ from itertools import pairwise
 
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
-from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from pressrun.definition.model import Code, Query, Report, SqlSource
@@ -14,6 +13,7 @@ from pressrun.definition.problems import located, place, quoted, suggestion
 from pressrun.definition.query.checks import check_query
 from pressrun.definition.query.model import DeclarativeQuery
 from pressrun.definition.sql import (
+    SQLGLOT_FAILURES,
     bind,
     check_single_statement,
     parameter_names,
@@ -136,7 +136,7 @@ def _tables_read(sql: str, report: Report) -> list[_Read]:
     tokens = tokenize(text, _QUERY_DIALECT)
     try:
         tree = Dialect.get_or_raise(_QUERY_DIALECT).parser().parse(tokens, text)[0]
-    except (SqlglotError, RecursionError):
+    except SQLGLOT_FAILURES:
         # DuckDB may still accept it, so it is not refused for that.
         return _datasets_mentioned(tokens, report)
     return [

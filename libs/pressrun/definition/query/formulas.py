@@ -6,21 +6,31 @@ from itertools import pairwise
 
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
-from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.errors import ErrorLevel, ParseError
+from sqlglot.parser import Parser
 from sqlglot.tokenizer_core import TokenType
 from sqlglot.tokens import Tokenizer
 
 from pressrun.definition.model import Code
 from pressrun.definition.parameters import MAX_DECIMAL_DIGITS
 from pressrun.definition.problems import place, quoted, suggestion
+from pressrun.definition.sql import SQLGLOT_FAILURES
 from pressrun.runtime.errors import InvalidArgument
 
 AGGREGATES = (exp.Count, exp.Sum, exp.Avg, exp.Min, exp.Max, exp.Median)
 
 _DEEPEST = 100
+# DuckDB plans these operands several times over, so nesting them takes exponential time.
+_COPIED = {
+    *((kind, "expression") for kind in (exp.Div, exp.IntDiv, exp.Mod)),
+    *((kind, "this") for kind in (exp.Nullif, exp.In)),
+}
+_DEEPEST_COPIED = 6
 _NOT_FORMULAS = (exp.Query, exp.Window, exp.Star, exp.Columns, exp.Explode, exp.Unnest, exp.Alias)
 # Rows are computed again for each total, so a formula must give the same answer each time.
 _UNSTEADY = (exp.Rand, exp.Uuid, exp.CurrentTime, exp.Localtime, exp.Localtimestamp)
+# sqlglot would rewrite these to calls that give other answers. Unknown to it, they stay as written.
+_MISREAD = ("JARO_WINKLER_SIMILARITY", "LOG2")
 
 
 def bad_formula(code: Code, message: str) -> InvalidArgument:
@@ -56,24 +66,39 @@ def _parsed(code: Code) -> exp.Expr:
             # A parameter may be named like a keyword, as :from is.
             if before.token_type is TokenType.COLON and token.text.isidentifier():
                 token.token_type = TokenType.VAR
-        trees = DuckDB().parser().parse_into(exp.Condition, tokens, code.text)
+        trees = _parser()(dialect="duckdb").parse_into(exp.Condition, tokens, code.text)
         if len(trees) != 1 or trees[0] is None:
             raise bad_formula(code, "A formula is one expression. Remove the semicolon.")
         formula = trees[0].transform(_respelled).transform(_without_filter)
-    except (SqlglotError, RecursionError) as error:
+    except SQLGLOT_FAILURES as error:
         near = (
             error.errors[0]["highlight"] if isinstance(error, ParseError) and error.errors else ""
         )
         raise bad_formula(
             code,
             f"The formula {quoted(code.text)} cannot be read{f' at {quoted(near)}' if near else ''}"
-            ". Close each quote and parenthesis, and put a name with spaces in [brackets].",
+            ". Close each quote and parenthesis, give each function the arguments that it takes, "
+            "and put a name with spaces in [brackets].",
         ) from None
     for node in formula.walk():
         node.comments = None
         if objection := _objection(node):
             raise bad_formula(code, objection)
+    if _as_sql(formula) is None:
+        raise bad_formula(
+            code,
+            f"The formula {quoted(code.text)} has a function, or an argument, that DuckDB's SQL "
+            "lacks. Use one of DuckDB's own, such as strftime for a date as text.",
+        )
     return formula
+
+
+def _as_sql(node: exp.Expr) -> str | None:
+    """Left to itself, sqlglot drops what it cannot translate, such as the format of TO_CHAR."""
+    try:
+        return node.sql("duckdb", unsupported_level=ErrorLevel.IMMEDIATE)
+    except SQLGLOT_FAILURES:
+        return None
 
 
 def _respelled(node: exp.Expr) -> exp.Expr:
@@ -108,10 +133,15 @@ def _without_filter(node: exp.Expr) -> exp.Expr:
 def _objection(node: exp.Expr) -> str | None:
     if node.depth > _DEEPEST:
         return f"The formula is nested more than {_DEEPEST} deep. Split it into several."
+    if _copied_depth(node) > _DEEPEST_COPIED:
+        return (
+            f"The formula nests divisors, NULLIF or IN more than {_DEEPEST_COPIED} deep. "
+            "Split it into several."
+        )
     if isinstance(node, AGGREGATES):
         return _aggregate_objection(node)
     if isinstance(node, (*_NOT_FORMULAS, *_UNSTEADY, exp.AggFunc, exp.PositionalColumn)):
-        return f"A formula cannot use {quoted(node.sql('duckdb'))}. Write this query in SQL."
+        return f"A formula cannot use {quoted(_as_sql(node) or node.key)}. Write this query in SQL."
     if isinstance(node, exp.Anonymous) and node.name.lower() not in _functions():
         remedy = suggestion(node.name.lower(), _functions(), "Write this query in SQL.")
         return f"A formula has no function {quoted(node.name)}. {remedy}"
@@ -120,6 +150,13 @@ def _objection(node: exp.Expr) -> str | None:
         if digits > MAX_DECIMAL_DIGITS:
             return f"{quoted(node.name)} has more than {MAX_DECIMAL_DIGITS} digits. Round it."
     return None
+
+
+def _copied_depth(node: exp.Expr) -> int:
+    parent = node.parent
+    return (
+        0 if parent is None else _copied_depth(parent) + ((type(parent), node.arg_key) in _COPIED)
+    )
 
 
 def _aggregate_objection(node: exp.Expr) -> str | None:
@@ -137,6 +174,13 @@ def _aggregate_objection(node: exp.Expr) -> str | None:
 def _tokenizer() -> type[Tokenizer]:
     changes = {"IDENTIFIERS": ['"', ("[", "]")], "COMMANDS": set()}
     return type("FormulaTokenizer", (DuckDB().tokenizer_class,), changes)
+
+
+@cache
+def _parser() -> type[Parser]:
+    base = DuckDB.parser_class
+    known = {name: build for name, build in base.FUNCTIONS.items() if name not in _MISREAD}
+    return type("FormulaParser", (base,), {"FUNCTIONS": known})
 
 
 @cache

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import sqlglot
 from sqlglot import exp
-from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from pressrun.definition.sql import tokenize
+from pressrun.definition.sql import SQLGLOT_FAILURES, tokenize
 from pressrun_refresher.sources.driver import RangeDriver
 from pressrun_refresher.sources.interface import Query
 
@@ -88,7 +87,7 @@ def ordered_by_key(query: Query, dialect: str) -> bool:
     """Whether the query's own ORDER BY is, beyond doubt, the start of its key, ascending."""
     try:
         select = sqlglot.parse_one(query.sql, dialect=dialect)
-    except (SqlglotError, RecursionError):
+    except SQLGLOT_FAILURES:
         return False
     if not isinstance(select, exp.Select) or not (order := select.args.get("order")):
         return False
