@@ -16,6 +16,8 @@ from pressrun.api.common.v1.common_pb2 import ParameterValue
 from pressrun.runtime.errors import InvalidArgument
 from pressrun.runtime.rpc.updates import settable_fields
 
+_Entries = dict[str, tuple[yaml.Node, yaml.Node]]
+
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
@@ -28,16 +30,23 @@ def is_null(node: yaml.Node) -> bool:
     return node.tag == "tag:yaml.org,2002:null"
 
 
-def entries(node: yaml.Node, what: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+def entries(node: yaml.Node, what: str) -> _Entries:
     """A mapping's key and value nodes, by key. Its own keys outrank those merged in by `<<`."""
+    return _entries(node, what, {})
+
+
+def _entries(node: yaml.Node, what: str, read: dict[yaml.Node, _Entries]) -> _Entries:
     if not isinstance(node, yaml.MappingNode):
         raise problem(node, f"{what} must be written as `key: value` pairs.")
-    merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-    own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    merged: _Entries = {}
+    own: _Entries = {}
     for key, value in node.value:
         if key.tag == "tag:yaml.org,2002:merge" and value is not node:
             for other in items(value):
-                merged = entries(other, "What `<<` merges") | merged
+                # Once each: merges of merges can name one mapping exponentially often.
+                if other not in read:
+                    read[other] = _entries(other, "What `<<` merges", read)
+                merged = read[other] | merged
         elif (name := text(key, "A key")) in own:
             raise problem(key, f"`{name}` is given twice. Remove one, or start anew with `---`.")
         else:

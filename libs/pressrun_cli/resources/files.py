@@ -68,7 +68,7 @@ def yaml_documents(file: Path) -> Iterator[list[yaml.Node]]:
     """Those that are not empty. Aliases can loop, so the block that walks them is guarded too."""
     try:
         with file.open("rb") as stream:
-            documents = list(yaml.compose_all(stream, yaml.SafeLoader))
+            documents = list(yaml.compose_all(stream, _Loader))
         yield [document for document in documents if not fields.is_null(document)]
         return
     except yaml.MarkedYAMLError as error:
@@ -81,6 +81,20 @@ def yaml_documents(file: Path) -> Iterator[list[yaml.Node]]:
     except RecursionError:
         trouble = f"{file} is nested too deeply."
     raise InvalidArgument("BAD_RESOURCE_FILE", trouble)
+
+
+class _Loader(yaml.SafeLoader):
+    def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
+        """PyYAML takes any number in an escape. JSON writes an emoji as two, to be joined."""
+        try:
+            token: yaml.ScalarToken = super().scan_flow_scalar(style)  # type: ignore[no-untyped-call]
+            token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except (ValueError, OverflowError):
+            raise yaml.MarkedYAMLError(
+                problem="a \\u or \\U escape stands for no character",
+                problem_mark=self.get_mark(),  # type: ignore[no-untyped-call]
+            ) from None
+        return token
 
 
 def _files_at(path: Path) -> list[Path]:
