@@ -12,8 +12,11 @@ from pressrun.runtime.errors import InvalidArgument
 from pressrun.tables.columns import Kind, is_numeric, kind_of, number_field
 from pressrun.tables.patterns.dates import DatePattern, parse_date_pattern
 from pressrun.tables.patterns.numbers import NumberPattern, parse_number_pattern
-from pressrun.tables.patterns.tokens import tokenize
+from pressrun.tables.patterns.tokens import bad_pattern, tokenize
 from pressrun.tables.text import column_text, wall_times
+
+# Each part of a pattern is a pass over the column, and its text is repeated in every row.
+_LONGEST = 255
 
 
 def check_format(pattern: str) -> None:
@@ -93,6 +96,8 @@ def format_value(value: object, pattern: str | None, zone: ZoneInfo) -> str:
 
 @lru_cache(maxsize=1024)
 def _parse(pattern: str) -> NumberPattern | DatePattern:
+    if len(pattern) > _LONGEST:
+        raise bad_pattern(f"{pattern[:40]}...", f"it has over {_LONGEST} characters. Shorten it")
     tokens = tokenize(pattern)
     if any(token.is_one_of("0#") for token in tokens):
         return parse_number_pattern(pattern, tokens)
