@@ -352,6 +352,8 @@ async def test_long_numbers_count_only_in_the_rows_that_a_query_needs(pg, shop_o
     for test, expected in [
         ('op="between" value="-1.5" to="-1.01"', "-1.5"),
         ('op="in" value="-1.00, 0.000000001"', "-0.999999999"),
+        (f'op="between" value="-1.4{"9" * 30}" to="0"', "-1"),
+        (f'op="in" value="-1.4{"9" * 30}, -1"', "-1"),
     ]:
         assert await shop.same(f'{FROM}<filter field="x" {test}/>{total}') == [(expected,)]
     third = '<calculate name="k">x / 3</calculate><filter field="k" op="eq" value="-0.333333"/>'

@@ -22,7 +22,7 @@ from pressrun_refresher.queries.conditions import (
     condition_of,
 )
 from pressrun_refresher.queries.engine import Engine
-from pressrun_refresher.queries.numbers import in_order
+from pressrun_refresher.queries.numbers import among, compared
 
 Resolve = Callable[[exp.Expr], str]
 """Gives the SQL of a field or an aggregate."""
@@ -119,9 +119,8 @@ class Expressions:
     def _number_comparison(self, each: Comparison, column: str) -> str:
         texts = [f"{value:f}" for value in each.values]
         if each.operator is Operator.IN:
-            listed = f"select {in_order('item')} from {self.engine.bind_all(texts)} listed(item)"
-            return f"{in_order(column)} in ({listed})"
-        return f"{in_order(column)} {SYMBOLS[each.operator]} {in_order(self.engine.bind(texts[0]))}"
+            return among(column, self.engine.bind_all(texts))
+        return compared(column, SYMBOLS[each.operator], self.engine.bind(texts[0]))
 
     def _compiled(self, node: exp.Expr, resolve: Resolve) -> exp.Expr:
         if isinstance(node, (exp.Column, *AGGREGATES)):

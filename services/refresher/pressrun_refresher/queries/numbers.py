@@ -28,6 +28,21 @@ def in_order(number: str) -> str:
     )
 
 
+def compared(number: str, symbol: str, other: str) -> str:
+    """Floats settle all but the closest pairs, and far more quickly than `in_order`."""
+    left, right = _as_float(number), _as_float(other)
+    exactly = f"{in_order(number)} {symbol} {in_order(other)}"
+    return f"case when {left} <> {right} then {left} {symbol} {right} else {exactly} end"
+
+
+def among(number: str, others: str) -> str:
+    """`others` is a subquery with one column."""
+    listed = f"from {others} listed(item)"
+    is_far = f"{_as_float(number)} not in (select {_as_float('item')} {listed})"
+    key = f"case when {is_far} then '' else {in_order(number)} end"
+    return f"{key} in (select {in_order('item')} {listed})"
+
+
 def as_decimal(engine: Engine, column: str, rows: str, title: str) -> str:
     """The column as the one DECIMAL that holds its values in `rows`, which may follow FROM.
 
@@ -50,6 +65,10 @@ def as_decimal(engine: Engine, column: str, rows: str, title: str) -> str:
     # Only a query that uses the column is refused.
     refusal = f"case when {column} is not null then error({message.sql('duckdb')}) end"
     return f"cast({refusal} as decimal({MAX_DECIMAL_DIGITS}, 0))"
+
+
+def _as_float(number: str) -> str:
+    return f"try_cast({number} as double)"
 
 
 def _whole(number: str) -> str:
