@@ -239,6 +239,9 @@ class PostgresDriver(RangeDriver):
             # A server that times out while its output is held up can only hang up.
             if time.monotonic() - started >= self.timeout:
                 raise failures.timed_out(self.timeout) from None
+            if isinstance(error, asyncpg.InternalClientError):
+                # What asyncpg raises once a fatal error has reached an idle connection.
+                raise failures.interrupted("The server ended the session") from None
             if not isinstance(error, asyncpg.PostgresError):
                 raise failures.interrupted(error) from None
             raise self._classify(error, query, positioned) from None
