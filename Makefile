@@ -20,7 +20,7 @@ INSTALL := $(BIN)/python -m ensurepip >/dev/null && \
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check
 endif
 
-.PHONY: help demo cluster test check stubs docs bench lock
+.PHONY: help demo cluster test check stubs docs bench load chaos lock
 
 help:
 	@echo "make demo    Run a scheduled report from end to end, into out/demo"
@@ -30,6 +30,8 @@ help:
 	@echo "make stubs   Generate the gRPC stubs and the API reference from protos/"
 	@echo "make docs    Generate the settings reference"
 	@echo "make bench   Run the benchmarks (ARGS go to them)"
+	@echo "make load    Run the load tests on the cluster profile (ARGS go to them)"
+	@echo "make chaos   Fuzz the parsers, and inject faults in both profiles (ARGS go to the latter)"
 	@echo "make lock    Update requirements.lock (needs uv; ARGS=--upgrade for newer versions)"
 
 demo: $(VENV)/.installed
@@ -63,6 +65,14 @@ docs: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+load: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks.load $(ARGS)
+
+chaos: $(VENV)/.installed-dev
+	@sh scripts/unpack_nats_server.sh
+	$(BIN)/python -m tests.fuzz
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lock:
 	uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \

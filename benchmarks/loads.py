@@ -7,8 +7,9 @@ from functools import partial
 
 import psycopg
 
+from benchmarks.deploying import deployed, execute
 from benchmarks.harness import Measurement, Result, best_in_turn, scaled
-from benchmarks.refresh import ROWS, deployed, execute, within, worker_peak_bytes
+from benchmarks.refresh import ROWS, within, worker_peak_bytes
 from benchmarks.table import postgresql_sql
 from pressrun.api.refresher.v1.load_pb2 import RunLoadRequest, WatchLoadRunRequest
 from pressrun.api.refresher.v1.load_pb2_grpc import LoadServiceStub

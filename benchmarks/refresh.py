@@ -5,12 +5,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
 import psycopg
 
+from benchmarks.deploying import deployed, execute
 from benchmarks.harness import (
     Measurement,
     Result,
@@ -117,34 +117,12 @@ def _profile(pressrun, name: str, url: str, rows: int) -> Iterator[Result]:
         yield Result(work, name, partial, within(partial, full, most))
 
 
-@contextmanager
-def deployed(profile: str):
-    from tests.support import deployment
-    from tests.support.servers import Minio, Nats, Postgres
-
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()), "project")
-        if profile == "embedded":
-            started = deployment.embedded(folder, refresh_cooldown_seconds=0)
-        else:
-            state, bus, blobs = map(stack.enter_context, (Postgres(durable=True), Nats(), Minio()))
-            servers = state.new_database(), bus.url, blobs.new_bucket()
-            started = deployment.cluster(folder, *servers, refresh_cooldown_seconds=0)
-        yield stack.enter_context(started)
-
-
 def worker_peak_bytes(pressrun) -> int:
     started = [psutil.Process(process.pid) for process in pressrun.processes.values()]
     every = [*started, *(child for parent in started for child in parent.children())]
     workers = [each for each in every if {"worker", "refresher"} <= set(each.cmdline())]
     assert len(workers) == 2, "The workers were not found."
     return max(peak_bytes_of(worker.pid) for worker in workers)
-
-
-def execute(url: str, *statements: str) -> None:
-    with psycopg.connect(url, autocommit=True) as connection:
-        for statement in statements:
-            connection.execute(statement)
 
 
 def within(ours: Measurement, other: Measurement, most: float | None) -> Verdict:

@@ -1,0 +1,1 @@
+"""Load tests: the cluster profile, on loopback, through the public API."""
