@@ -87,12 +87,12 @@ class _Loader(yaml.SafeLoader):
     def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
         """PyYAML takes any number in an escape. JSON writes an emoji as two, to be joined."""
         try:
-            token: yaml.ScalarToken = super().scan_flow_scalar(style)  # type: ignore[no-untyped-call]
+            token: yaml.ScalarToken = super().scan_flow_scalar(style)
             token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16")
         except (ValueError, OverflowError):
             raise yaml.MarkedYAMLError(
                 problem="a \\u or \\U escape stands for no character",
-                problem_mark=self.get_mark(),  # type: ignore[no-untyped-call]
+                problem_mark=self.get_mark(),
             ) from None
         return token
 
