@@ -92,14 +92,18 @@ class Hook:
         self.answers = list(answers)
         self.then = then
         self.requests = []
+        self.exchanges = []
+        """Each request with its `Answer`."""
 
     async def received(self, count=1, seconds=20):
         return await _at_least(count, self.requests, seconds)
 
     def _answer(self, request):
         answer = self.answers.pop(0) if self.answers else self.then
+        answer = answer if isinstance(answer, Answer) else Answer(answer)
+        self.exchanges.append((request, answer))
         self.requests.append(request)
-        return answer if isinstance(answer, Answer) else Answer(answer)
+        return answer
 
 
 class HttpReceiver:
