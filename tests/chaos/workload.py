@@ -13,6 +13,8 @@ import psycopg
 
 from pressrun.api.refresher.v1.load_pb2 import RunLoadRequest, WatchLoadRunRequest
 from pressrun.api.refresher.v1.load_pb2_grpc import LoadServiceStub
+from pressrun.api.scheduler.v1.occurrence_pb2 import ListOccurrencesRequest
+from pressrun.api.scheduler.v1.occurrence_pb2_grpc import OccurrenceServiceStub
 from pressrun.api.scheduler.v1.schedule_pb2 import (
     CreateScheduleRequest,
     PauseScheduleRequest,
@@ -42,6 +44,7 @@ class Workload:
         self._history = history
         self._grace_seconds = grace_seconds
         self._schedules = ScheduleServiceStub(client.channel)
+        self._occurrences = OccurrenceServiceStub(client.channel)
         self._loads = LoadServiceStub(client.channel)
         self._numbers = itertools.count()
         self._floors = dict.fromkeys(VIEWS, 0)
@@ -59,7 +62,7 @@ class Workload:
         steps = [
             (self._write, 0.05),
             (self._load, 5),
-            (self._schedule_once, 4),
+            *[(self._schedule_once, 1)] * _CALLERS,
             *[(self._run, 1.5)] * _CALLERS,
             (partial(self._refresh, "chunked"), 2),
             (partial(self._refresh, "partial"), 1),
@@ -166,6 +169,13 @@ class Workload:
                 raise
         else:
             self._history.one_offs.add(name)
+            # Waiting keeps a slow machine from piling up a backlog.
+            while not (self._persist(self._has_ended, name) or self._stopping.wait(1)):
+                pass
+
+    def _has_ended(self, schedule):
+        listed = self._occurrences.ListOccurrences(ListOccurrencesRequest(schedule=schedule))
+        return any(each.HasField("end_time") for each in listed.occurrences)
 
     def _save_schedule(self, name, **values):
         schedule = Schedule(
