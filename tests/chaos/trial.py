@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC
 
 from pressrun.api.refresher.v1.refresh_pb2 import RefreshPlan
@@ -30,7 +31,9 @@ def trial(profile, folder, scale, seed, count, only=()):
     with HttpReceiver() as receiver, running_rig(profile, folder, scale) as rig:
         if not rig.disk.is_mount():
             print("The full disk is left out, as this user may not mount a tmpfs.")
-        faults = [fault for fault in faults_of(rig) if fault.name in only or not only]
+        faults = faults_of(rig)
+        if only:
+            faults = [replace(fault, weight=1) for fault in faults if fault.name in only]
         if not faults:
             raise ValueError(f"The {profile} profile has none of the faults {only}.")
         client = rig.deployment.client()

@@ -59,6 +59,7 @@ class Workload:
             list(threads.map(lambda view: self._client.view(view).refresh(), VIEWS))
         self._save_schedule(CRONS[0], cron="* * * * *")
         self._save_schedule(CRONS[1], cron="* * * * *", refresh=["partial", "chunked"])
+        self._save_one_off()  # Even a short trial then has deliveries.
         steps = [
             (self._write, 0.05),
             (self._load, 5),
@@ -158,6 +159,13 @@ class Workload:
         self._persist(lambda: list(self._loads.WatchLoadRun(WatchLoadRunRequest(id=run.id))))
 
     def _schedule_once(self):
+        name = self._save_one_off()
+        # Waiting keeps a slow machine from piling up a backlog.
+        while name and not (self._persist(self._has_ended, name) or self._stopping.wait(1)):
+            pass
+
+    def _save_one_off(self):
+        """Its name, if it is known to be saved."""
         number, at = next(self._numbers), utc_now() + timedelta(seconds=3)
         name, refresh = f"once-{number}", ["partial"] if number % 2 else []
         try:
@@ -169,9 +177,8 @@ class Workload:
                 raise
         else:
             self._history.one_offs.add(name)
-            # Waiting keeps a slow machine from piling up a backlog.
-            while not (self._persist(self._has_ended, name) or self._stopping.wait(1)):
-                pass
+            return name
+        return None
 
     def _has_ended(self, schedule):
         listed = self._occurrences.ListOccurrences(ListOccurrencesRequest(schedule=schedule))
