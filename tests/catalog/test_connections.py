@@ -43,7 +43,7 @@ async def test_a_password_reaches_only_the_services(stack, account):
     assert saved.url == url(password="***")
     assert SECRET not in await stored_state(stack)
     login = await resolve(stack, account.admin)
-    assert (login.url, login.max_sessions) == (url(password=f"{SECRET}%40%2F"), 8)
+    assert (login.url, login.max_sessions) == (url(password=f"{SECRET}%40%2F"), 10)
 
 
 async def test_a_shown_url_keeps_its_password_but_cannot_take_it_elsewhere(stack, account):
