@@ -45,23 +45,28 @@ def runs_end_once(history):
 
 
 def runs_have_the_right_rows(history):
-    floors = {start.run_id: start.version for start in history.starts}
+    floors = {start.run_id: (start.version, start.stored_version) for start in history.starts}
+    refreshing = {schedule.name for schedule in history.schedules if schedule.refresh}
     for run in history.runs:
+        if run.schedule:
+            due = history.model.version_at(_time(run.due_time))
+            floors[run.id] = due, due if run.schedule in refreshing else 0
         outputs = history.outputs[run.id]
         if run.state != Run.STATE_SUCCEEDED:
             if outputs:
                 yield f"run {run.id} has outputs, and has not succeeded"
             continue
         try:
-            _judge_outputs(history.model, run, outputs, floors.get(run.id, 0))
+            _judge_outputs(history.model, run, outputs, *floors.get(run.id, (0, 0)))
         except Wrong as wrong:
             yield f"run {run.id}: {wrong}"
 
 
-def _judge_outputs(model, run, outputs, floor):
+def _judge_outputs(model, run, outputs, floor, stored_floor):
     if outputs.keys() != {"fresh", "stored", "branches"}:
         raise Wrong(f"its outputs are {sorted(outputs)}")
-    model.version_of_accounts(csv_rows(outputs["stored"]))
+    if (stored := model.version_of_accounts(csv_rows(outputs["stored"]))) < stored_floor:
+        raise Wrong(f"it read version {stored} of a view that had reached {stored_floor}")
     version = model.version_of_accounts(csv_rows(outputs["fresh"]))
     branches = csv_rows(outputs["branches"])
     if model.version_of_branches(branches) != version:

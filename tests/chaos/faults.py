@@ -19,9 +19,12 @@ from pressrun.runtime.settings import SERVICES
 from tests.chaos.disk import keep_full
 from tests.chaos.rig import WORKER_KINDS
 
+FILL_THE_DISK = "fill the disk"
+
 _PATIENCE_SECONDS = 120
 _AIM_SECONDS = 1.5
 _MOST_AHEAD = 15
+_SURE_TO_HIT = 5
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def faults_of(rig):
         Fault("repeat and reorder messages", "bus", _scramble, 2),
     ]
     if rig.disk.is_mount():
-        faults.append(Fault("fill the disk", "disk", _fill_disk))
+        faults.append(Fault(FILL_THE_DISK, "disk", _fill_disk))
     return faults
 
 
@@ -92,6 +95,7 @@ class Storm:
     def __init__(self, rig, planned, seed):
         self.blows = []
         self.counts = Counter()
+        self._tries = Counter()
         self._rig = rig
         self._numbered = list(enumerate(planned))
         self._to_come = list(range(len(planned)))
@@ -123,6 +127,12 @@ class Storm:
         if self._errors:
             raise self._errors[0]
 
+    def misses(self):
+        """The kinds that never met any work, in more tries than chance would explain."""
+        for name, tries in self._tries.items():
+            if tries >= _SURE_TO_HIT and not self.counts[name]:
+                yield f"no {name}, in {tries} tries"
+
     def _lane(self, numbered):
         try:
             for number, fault in numbered:
@@ -131,7 +141,9 @@ class Storm:
                 if self._over.wait(own.uniform(0.1, 0.5) * self._rig.scale.outage_seconds):
                     return
                 start_time = utc_now()
-                self.counts.update(fault.inflict(self._rig, own))
+                hits = fault.inflict(self._rig, own) or {}
+                self.counts.update(hits)
+                self._tries.update(hits.keys())
                 self.blows.append(Blow(fault.name, fault.part, start_time, utc_now()))
                 self._note(self.blows[-1])
                 self._to_come.remove(number)

@@ -26,6 +26,8 @@ class Start:
     run_id: str
     version: int
     """What the source held before the key was first sent."""
+    stored_version: int = 0
+    """What the partial view was known to hold by then."""
 
 
 @dataclass

@@ -6,10 +6,13 @@ names the one state that it must equal, and a lost, doubled, stale or torn row s
 
 import hashlib
 import random
+from bisect import bisect
 from dataclasses import dataclass
 from decimal import Decimal
 
 import psycopg
+
+from pressrun.runtime.clock import utc_now
 
 ACCOUNTS = 2000
 BRANCHES = 8
@@ -46,6 +49,11 @@ class Model:
         totals = (Decimal(100) * ACCOUNTS / BRANCHES,) * BRANCHES
         self.states = [State(sum(map(_digest, self.rows.values())), totals)]
         """By version."""
+        self.commit_times = []
+        """When each version after 0 was known to be committed."""
+
+    def version_at(self, time):
+        return bisect(self.commit_times, time)
 
     def advance(self):
         """Move money between two accounts. Returns the rows to save, and the ids to delete."""
@@ -113,6 +121,7 @@ class Ledger:
                 cursor.executemany(_SAVE, saved)
                 cursor.execute("delete from accounts where id = any(%s)", [deleted])
         self.committed, self._change = version, None
+        self.model.commit_times.append(utc_now())
 
     def close(self):
         self._connection.close()

@@ -52,13 +52,14 @@ def history():
     """A caller's run, and a scheduled one with its deliveries."""
     model = Model(seed=1)
     model.advance()
+    model.commit_times.append(DUE - timedelta(seconds=1))
     done = {"state": "STATE_SUCCEEDED", **TIMES}
     notices = [(name, "run.succeeded", ["timed"]) for name in RECIPIENTS]
     notices.append((ON_FAILURE, "delivery.failed", []))
     accepted = {"schedule": "cron", "state": "STATE_ACCEPTED", "attempts": [{"number": 1}]}
     return History(
         model,
-        starts=[Start("key", "asked", 1)],
+        starts=[Start("key", "asked", 1, 1)],
         seen_ends=[Run(id="asked", request_key="key", **done)],
         pause_time=DUE + timedelta(seconds=30),
         read_count=1,
@@ -107,6 +108,8 @@ PLANTS = {
         lambda h: h.outputs["asked"].pop("stored"),
         lambda h: h.outputs.update(asked=h.outputs["timed"]),
         lambda h: h.outputs.update(asked=outputs_of(Model(seed=1), "key")),
+        lambda h: h.outputs.update(timed=outputs_of(Model(seed=1), "cron")),
+        lambda h: h.outputs["asked"].update(stored=outputs_of(Model(seed=1), "key")["stored"]),
         lambda h: setattr(h.runs[0], "state", Run.STATE_FAILED),
     ],
     checks.failures_are_explained: [

@@ -13,7 +13,7 @@ from pressrun.api.renderer.v1.run_pb2 import DeleteRunRequest
 from pressrun.api.renderer.v1.run_pb2_grpc import RunServiceStub
 from tests.chaos import leftovers
 from tests.chaos.checks import CHECKS, work_of
-from tests.chaos.faults import Storm, faults_of, plan
+from tests.chaos.faults import FILL_THE_DISK, Storm, faults_of, plan
 from tests.chaos.history import History
 from tests.chaos.ledger import Ledger
 from tests.chaos.project import VIEWS, apply_project, open_hooks
@@ -32,10 +32,12 @@ def trial(profile, folder, scale, seed, count, only=()):
         if not rig.disk.is_mount():
             print("The full disk is left out, as this user may not mount a tmpfs.")
         faults = faults_of(rig)
+        if unknown := set(only) - {fault.name for fault in faults} - {FILL_THE_DISK}:
+            raise ValueError(f"The {profile} profile has no fault {min(unknown)!r}.")
         if only:
             faults = [replace(fault, weight=1) for fault in faults if fault.name in only]
         if not faults:
-            raise ValueError(f"The {profile} profile has none of the faults {only}.")
+            raise ValueError("No fault is left to inflict.")
         client = rig.deployment.client()
         storm = Storm(rig, plan(faults, seed, count), seed)
         history = _work_through(storm, rig, client, open_hooks(receiver, seed), seed)
@@ -43,6 +45,7 @@ def trial(profile, folder, scale, seed, count, only=()):
         history.ask_pressrun(client)
         history.ask_databases(rig.source.url(), rig.source.url("mart"))
         _summarize(history, storm)
+        results["faults met work"] = list(storm.misses())
         results |= {check.__name__.replace("_", " "): list(check(history)) for check in CHECKS}
         results |= _find_leftovers(rig, client, history, rests=not results["all work ends"])
     for name, violations in results.items():

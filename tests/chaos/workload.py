@@ -49,6 +49,8 @@ class Workload:
         self._numbers = itertools.count()
         self._floors = dict.fromkeys(VIEWS, 0)
         """By view: the oldest version that a read may still give."""
+        self._last_asked_version = 0
+        """What the source held when the partial view's last refresh was asked for."""
         self._threads = []
         self._stopping = threading.Event()
         self._abandoned = threading.Event()
@@ -117,20 +119,21 @@ class Workload:
             self._ledger.write()
 
     def _run(self):
-        key, version = f"key-{next(self._numbers)}", self._ledger.committed
+        key = f"key-{next(self._numbers)}"
+        versions = self._ledger.committed, self._floors["partial"]
         for _ in range(2):  # As after a restart of the caller.
             run = self._persist(self._client.start, "statement", {"tag": key}, key=key)
-            self._history.starts.append(Start(key, run.id, version))
+            self._history.starts.append(Start(key, run.id, *versions))
         *_, ended = self._persist(lambda: list(run.watch()))
         self._history.seen_ends.append(ended.message)
 
     def _refresh(self, view):
-        # Only a full refresh is sure to begin after its request, and not to join an earlier one.
         full, version = view != "partial", self._ledger.committed
+        if not full:  # It may join one under way, but that began after the last had ended.
+            version, self._last_asked_version = self._last_asked_version, version
         with suppress(RefreshFailed):  # The view's history has the reason.
             self._persist(self._client.view(view).refresh, full=full)
-            if full:
-                self._floors[view] = max(self._floors[view], version)
+            self._floors[view] = max(self._floors[view], version)
 
     def _read(self, view):
         history, model = self._history, self._ledger.model
