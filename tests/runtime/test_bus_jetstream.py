@@ -181,8 +181,8 @@ async def test_a_user_who_may_not_publish_is_told_what_to_allow(connect, tmp_pat
     def user(name, subjects):
         return {"user": name, "password": "x", "permissions": {"publish": subjects}}
 
-    users = [user("whole", ["pressrun.*", "$JS.>"]), user("half", ["$JS.>"])]
-    users[0]["permissions"]["subscribe"] = ["_INBOX.>"]
+    users = [user("whole", ["pressrun.>", "$JS.>"]), user("half", ["$JS.>"])]
+    users[0]["permissions"]["subscribe"] = ["pressrun.hints.*", "_INBOX.>"]
     config = tmp_path / "nats.conf"
     config.write_text(f"authorization: {json.dumps({'users': users})}")
     with Nats(arguments=[f"--config={config}"]) as server:

@@ -103,7 +103,7 @@ class NatsLink:
             return Unavailable(
                 "BUS_ACCESS_DENIED",
                 f"{subject} reports a {denial}. Let the user in PRESSRUN_NATS_URL publish to "
-                "pressrun.* and $JS.>, and subscribe to _INBOX.>.",
+                "pressrun.> and $JS.>, and subscribe to pressrun.hints.* and _INBOX.>.",
             )
         if isinstance(error, ssl.SSLCertVerificationError):
             return FailedPrecondition(
