@@ -4,7 +4,8 @@ They fit any table with an `id` and `claim_columns()`. A holder guards each of i
 `held_by`, so that one which lost its claim changes nothing.
 """
 
-from datetime import datetime, timedelta
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, Table, Text, and_, update
@@ -14,6 +15,7 @@ from pressrun.runtime.state.columns import Instant
 
 UNCLAIMED = {"claim_token": None, "lease_end_time": None}
 """The values that end a claim."""
+_NEVER = datetime.fromtimestamp(0, UTC)
 
 
 def claim_columns() -> tuple[Column[Any], Column[Any]]:
@@ -27,6 +29,26 @@ def held_by(table: Table, row_id: str, token: str) -> ColumnElement[bool]:
 def lapsed(table: Table, now: datetime) -> ColumnElement[bool]:
     """Claimed, by a holder that has stopped renewing."""
     return table.c.lease_end_time <= now
+
+
+def at_second_look(
+    reclaim_lapsed: Callable[[datetime], Awaitable[object]],
+) -> Callable[[datetime], Awaitable[int]]:
+    """A loop's step that reclaims only what had lapsed by its last look, if that one succeeded.
+
+    Nobody can renew while a service or its state is away. When they are back every lease may be
+    over, and the time between two looks lets the living holders speak up.
+    """
+    last_look_time = _NEVER
+
+    async def look(now: datetime) -> int:
+        nonlocal last_look_time
+        before, last_look_time = last_look_time, _NEVER
+        await reclaim_lapsed(before)
+        last_look_time = now
+        return 0
+
+    return look
 
 
 def claim_if(

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, Engine, Table, func, select
+from sqlalchemy import BigInteger, Connection, Engine, Table, bindparam, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DataError, DBAPIError, OperationalError
 
@@ -28,6 +28,7 @@ T = TypeVar("T")
 _ATTEMPTS = 4
 _DEADLOCK = "40P01"
 _AFTER_COMMIT = "after_commit"
+_TAKE_TURN = select(func.pg_advisory_xact_lock(bindparam("turn", type_=BigInteger)))
 
 
 class Database:
@@ -53,7 +54,7 @@ class Database:
         return await self._run(self._readers, self._reading, lambda tx: work(tx, *args, **kwargs))
 
     def signal(self, tx: Connection, key: str) -> None:
-        """Wake this process's loops and watchers of `key`, once `tx` has committed."""
+        """Wake the loops and watchers of `key`, in every replica, once `tx` has committed."""
         after_commit(tx, lambda: self.signals.fire(key))
 
     async def close(self) -> None:
@@ -121,4 +122,4 @@ def insert_if_absent(tx: Connection, table: Table, values: Mapping[str, object])
 def take_turn(tx: Connection, name: str) -> None:
     """Wait for every other transaction that took this turn, for rules that span many rows."""
     if tx.dialect.name == "postgresql":  # SQLite's writers take turns already.
-        tx.execute(select(func.pg_advisory_xact_lock(zlib.crc32(name.encode()))))
+        tx.execute(_TAKE_TURN, {"turn": zlib.crc32(name.encode())})

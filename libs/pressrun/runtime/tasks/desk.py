@@ -1,7 +1,7 @@
 """The service's side of its workers' calls: handing tasks out, and taking results in."""
 
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, Protocol
 
 import structlog
@@ -31,7 +31,6 @@ from pressrun.runtime.telemetry.tracing import resuming
 
 log = structlog.get_logger()
 
-_NEVER = datetime.fromtimestamp(0, UTC)
 _ATTEMPTS = Counter(
     "pressrun_task_attempts", "Attempts at tasks, by how they ended.", ["service", "outcome"]
 )
@@ -63,7 +62,7 @@ class TaskDesk:
         self._settings = runtime.settings
         self._clock = runtime.clock
         self._owner = owner
-        self._last_look_time = _NEVER
+        self.look_for_lost = claims.at_second_look(self.reclaim_lapsed)
         service = runtime.tasks.service
         self._rows = _ROWS.labels(service)
         self._finished, self._retried, self._failed, self._lost = (
@@ -122,17 +121,6 @@ class TaskDesk:
     async def release_task(self, request: pb.ReleaseTaskRequest) -> Empty:
         await self._database.write(self._release, request.claim, 0)
         return Empty()
-
-    async def look_for_lost(self, now: datetime) -> int:
-        """Reclaim only what had lapsed by the last look, and nothing if that one failed.
-
-        Nobody can renew while the service or its state is away. When they are back every lease
-        may be over, and the time between two looks lets the living workers speak up.
-        """
-        before, self._last_look_time = self._last_look_time, _NEVER
-        await self.reclaim_lapsed(before)
-        self._last_look_time = now
-        return 0
 
     async def reclaim_lapsed(self, now: datetime) -> int:
         """Give the tasks of dead or frozen workers to others, while attempts remain."""

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Row, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, select, update
 
 from pressrun.api.refresher.v1.load_pb2 import LoadRun
 from pressrun.api.refresher.v1.refresh_pb2 import Refresh
@@ -24,10 +24,17 @@ from pressrun_refresher.tables import pipelines
 
 START = "start pipelines"
 RENEW = "renew pipelines"
+RECLAIM = "reclaim pipelines"
 UNFINISHED = pipelines.c.state.in_([Refresh.STATE_QUEUED, Refresh.STATE_RUNNING])
 REMEMBER = timedelta(days=7)
 """How long an ended request stays on record, so that a late copy of its event does nothing."""
 _PROGRESS_SECONDS = 0.2
+
+# These run several times for every pipeline, and building a statement costs more than running it.
+_THE_ONE = pipelines.c.id == bindparam("pipeline")
+_FIND = select(pipelines).where(_THE_ONE)
+_LOCK_CLAIMED = _FIND.where(pipelines.c.claim_token == bindparam("token")).with_for_update()
+_CHANGE = update(pipelines).where(_THE_ONE)
 
 Watched = TypeVar("Watched", Refresh, LoadRun)
 
@@ -45,7 +52,7 @@ Ending = Callable[[Connection, Row[Any], PressrunError | None, datetime], None]
 
 
 def find(tx: Connection, pipeline_id: str) -> Row[Any] | None:
-    return tx.execute(select(pipelines).where(pipelines.c.id == pipeline_id)).first()
+    return tx.execute(_FIND, {"pipeline": pipeline_id}).first()
 
 
 def lock_unfinished(tx: Connection, *which: ColumnElement[bool]) -> Sequence[Row[Any]]:
@@ -55,13 +62,13 @@ def lock_unfinished(tx: Connection, *which: ColumnElement[bool]) -> Sequence[Row
 
 def lock_claimed(tx: Connection, pipeline_id: str, token: str) -> Row[Any]:
     """The fence: an attempt that has lost its claim gets no further than this."""
-    for row in lock_unfinished(tx, claims.held_by(pipelines, pipeline_id, token)):
+    if row := tx.execute(_LOCK_CLAIMED, {"pipeline": pipeline_id, "token": token}).first():
         return row
     raise claim_lost()
 
 
 def change(tx: Connection, pipeline_id: str, **values: object) -> None:
-    tx.execute(update(pipelines).where(pipelines.c.id == pipeline_id), values)
+    tx.execute(_CHANGE, {"pipeline": pipeline_id, **values})
 
 
 class Lifecycle:

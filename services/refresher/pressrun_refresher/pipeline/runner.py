@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 import structlog
-from sqlalchemy import Connection, Row, select, update
+from sqlalchemy import Connection, Row, bindparam, exists, select, update
 
 from pressrun.runtime.errors import (
     Aborted,
@@ -16,13 +16,14 @@ from pressrun.runtime.errors import (
     Unavailable,
 )
 from pressrun.runtime.failures import unexpected
+from pressrun.runtime.ids import new_id
 from pressrun.runtime.loops import Loop, through_outages
 from pressrun.runtime.state import claims
 from pressrun.runtime.state.database import take_turn
 from pressrun.runtime.telemetry.tracing import resuming, span
 from pressrun_refresher.pipeline import lifecycle
 from pressrun_refresher.pipeline.attempt import Attempt, Program, Publication, Replica
-from pressrun_refresher.pipeline.lifecycle import RENEW, START, UNFINISHED, Kind, Lifecycle
+from pressrun_refresher.pipeline.lifecycle import RECLAIM, RENEW, START, UNFINISHED, Kind, Lifecycle
 from pressrun_refresher.tables import pipelines
 
 log = structlog.get_logger()
@@ -30,6 +31,23 @@ log = structlog.get_logger()
 _BATCH = 100
 OWN_OUTAGES = ("SERVER_UNREACHABLE", "NO_ANSWER", "STATE_UNAVAILABLE")
 """Another of Pressrun's parts is away. That is waited out, and costs no attempt."""
+
+_other = pipelines.alias()
+_VIEW_IS_BUSY = exists().where(
+    _other.c.subject_id == pipelines.c.subject_id,
+    _other.c.kind.in_([Kind.REFRESH, Kind.LOAD]),
+    _other.c.claim_token.is_not(None),
+)
+_READY = pipelines.c.ready_time <= bindparam("now"), ~_VIEW_IS_BUSY
+_CANDIDATES = (
+    select(pipelines.c.id).where(UNFINISHED, *_READY).order_by(pipelines.c.id).limit(_BATCH)
+)
+_CLAIM_IF_READY = (
+    update(pipelines)
+    .where(pipelines.c.id == bindparam("pipeline"), *_READY)
+    .values(attempt=pipelines.c.attempt + 1, ready_time=None, plan=None)
+    .returning(pipelines)
+)
 
 
 class Runner:
@@ -51,11 +69,14 @@ class Runner:
     def loops(self) -> list[Loop]:
         # A renewal is also how this replica hears that another has cancelled a pipeline.
         every = min(self._settings.lease_seconds / 3, 1)
-        return [Loop(START, self.start_ready, every), Loop(RENEW, self.renew_held, every)]
+        return [
+            Loop(START, self.start_ready, every),
+            Loop(RENEW, self.renew_held, every),
+            Loop(RECLAIM, claims.at_second_look(self.reclaim_lapsed), 2 * every),
+        ]
 
     async def start_ready(self, now: datetime) -> int:
-        own = list(self._driving.values())
-        claimed = await self._database.write(self._claim_ready, own, now)
+        claimed = await self._database.write(self._claim_ready, now)
         for row in claimed:
             task = self._held[row.claim_token] = asyncio.create_task(self._trace_and_drive(row))
             self._driving[task] = row.claim_token
@@ -63,7 +84,7 @@ class Runner:
         return len(claimed) // _BATCH
 
     async def renew_held(self, now: datetime) -> int:
-        if tokens := set(self._held):
+        if tokens := set(self._driving.values()):
             renewal = (
                 update(pipelines)
                 .where(UNFINISHED, pipelines.c.claim_token.in_(tokens))
@@ -74,6 +95,10 @@ class Runner:
                 if lost := self._held.pop(token, None):
                     lost.cancel()
         return 0
+
+    async def reclaim_lapsed(self, now: datetime) -> None:
+        """Queue the pipelines of dead or frozen replicas again, while attempts remain."""
+        await self._database.write(self._reclaim, list(self._driving.values()), now)
 
     async def close(self) -> None:
         """Give back what is under way, so that another replica need not wait out its lease."""
@@ -89,31 +114,23 @@ class Runner:
         with suppress(Unavailable):
             await self._database.write(give_back)
 
-    def _claim_ready(self, tx: Connection, own: Collection[str], now: datetime) -> list[Row[Any]]:
-        take_turn(tx, START)
-        stranded = claims.lapsed(pipelines, now), pipelines.c.claim_token.not_in(own)
+    def _reclaim(self, tx: Connection, own: Collection[str], lapse_time: datetime) -> None:
+        stranded = claims.lapsed(pipelines, lapse_time), pipelines.c.claim_token.not_in(own)
         for row in lifecycle.lock_unfinished(tx, *stranded):
             error = Unavailable(
                 "REPLICA_LOST", "The refresher stopped answering during the read. See its log."
             )
             with resuming(row.trace):
-                self._retry_or_fail(tx, row, error, now, delay_seconds=0)
+                self._retry_or_fail(tx, row, error, self._clock(), delay_seconds=0)
 
-        other = pipelines.alias()
-        view_is_busy = select(other.c.id).where(
-            other.c.subject_id == pipelines.c.subject_id,
-            other.c.kind.in_([Kind.REFRESH, Kind.LOAD]),
-            other.c.claim_token.is_not(None),
-        )
-        ready = pipelines.c.ready_time <= now
-        candidates = select(pipelines.c.id).where(UNFINISHED, ready).order_by(pipelines.c.id)
-        claimed = []
-        for pipeline_id in tx.scalars(candidates.where(~view_is_busy.exists()).limit(_BATCH)).all():
-            started = {"attempt": pipelines.c.attempt + 1, "ready_time": None, "plan": None}
-            guard, lease = ready & ~view_is_busy.exists(), self._settings.lease_seconds
-            if claims.claim_if(tx, pipelines, pipeline_id, guard, now, lease, **started):
-                claimed.append(lifecycle.find(tx, pipeline_id))
-        return [row for row in claimed if row]
+    def _claim_ready(self, tx: Connection, now: datetime) -> list[Row[Any]]:
+        take_turn(tx, START)
+        lease_end_time = now + timedelta(seconds=self._settings.lease_seconds)
+        claimed: list[Row[Any]] = []
+        for pipeline_id in tx.scalars(_CANDIDATES, {"now": now}).all():
+            claim = {"claim_token": new_id(), "lease_end_time": lease_end_time}
+            claimed += tx.execute(_CLAIM_IF_READY, {"pipeline": pipeline_id, "now": now, **claim})
+        return claimed
 
     async def _trace_and_drive(self, row: Row[Any]) -> None:
         with resuming(row.trace), span(row.kind, pipeline=row.id, attempt=row.attempt):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
 from pressrun.api.common.v1.common_pb2 import Caller
 from pressrun.api.renderer.v1.run_pb2 import Run
@@ -19,6 +19,14 @@ from pressrun_renderer.tables import batches, run_labels, runs
 
 ACTIVE = (Run.STATE_CAPTURING, Run.STATE_RENDERING)
 UNFINISHED = (Run.STATE_QUEUED, *ACTIVE)
+
+# These run several times for every run, and building a statement costs more than running it.
+_THE_ONE = runs.c.id == bindparam("run")
+_FIND = select(runs).where(_THE_ONE)
+_ACCOUNT_OF = select(runs.c.account_id).where(_THE_ONE)
+_CHANGE_IF_UNCHANGED = update(runs).where(
+    _THE_ONE, runs.c.state == bindparam("read_state"), runs.c.attempt == bindparam("read_attempt")
+)
 
 
 @dataclass(frozen=True)
@@ -40,12 +48,12 @@ def take_account_turn(tx: Connection, account_id: str) -> None:
 
 
 def find(tx: Connection, run_id: str) -> Row[Any] | None:
-    return tx.execute(select(runs).where(runs.c.id == run_id)).first()
+    return tx.execute(_FIND, {"run": run_id}).first()
 
 
 def find_to_change(tx: Connection, run_id: str) -> Row[Any] | None:
     """The run as it stands once it is this transaction's turn."""
-    account_id = tx.scalar(select(runs.c.account_id).where(runs.c.id == run_id))
+    account_id = tx.scalar(_ACCOUNT_OF, {"run": run_id})
     if account_id is None:
         return None
     take_account_turn(tx, account_id)
@@ -105,8 +113,8 @@ def add_batch_if_absent(tx: Connection, first: NewRun, key: Key, size: int, now:
 
 def change_if_unchanged(tx: Connection, run: Row[Any], **values: object) -> bool:
     """One transition, guarded by the state and the attempt that `run` was read in."""
-    same = runs.c.id == run.id, runs.c.state == run.state, runs.c.attempt == run.attempt
-    return tx.execute(update(runs).where(*same).values(**values)).rowcount == 1
+    same = {"run": run.id, "read_state": run.state, "read_attempt": run.attempt}
+    return tx.execute(_CHANGE_IF_UNCHANGED, same | values).rowcount == 1
 
 
 def _run_row(new: NewRun, now: datetime) -> dict[str, object]:
