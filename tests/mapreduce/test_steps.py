@@ -122,6 +122,62 @@ def test_a_hot_key_is_read_lazily_and_more_than_once(steps):
     assert result.to_pylist() == [{"count": 60_000, "first": 0, "sum": sum(range(60_000))}]
 
 
+@pytest.mark.parametrize("count", [1000, 12_000])
+def test_changes_to_values_last_however_many_there_are(steps, count):
+    result = steps.run(
+        {"id": list(range(count))},
+        map='emit(1, {a = 1, b = 1, inner = {tags = {"x"}}})',
+        reduce="""
+            local first = input.values[1].inner
+            for i, value in ipairs(input.values) do
+              if i % 2 == 0 then value.a = value.a * 3 end
+              if i % 4 == 0 then table.insert(value.inner.tags, "y") end
+              if i % 5 == 0 then rawset(value, "b", nil) end
+            end
+            first.tags = {}
+            first = nil
+            local sum, tags, fields, found = 0, 0, 0, 0
+            for _, value in ipairs(input.values) do
+              sum, tags = sum + rawget(value, "a"), tags + #table.concat(value.inner.tags)
+              for _ in pairs(value) do fields = fields + 1 end
+              for _ in next, value do found = found + 1 end
+            end
+            emit({sum = sum, tags = tags, fields = fields, found = found})
+        """,
+    )
+    fields = 3 * count - count // 5
+    assert result.to_pylist() == [
+        {"sum": 2 * count, "tags": count + count // 4 - 1, "fields": fields, "found": fields}
+    ]
+
+
+def test_a_hot_keys_values_can_be_extended_and_emitted(steps):
+    result = steps.run(
+        {"id": list(range(6000))},
+        map="emit(1, input)",
+        reduce="""
+            for i, value in ipairs(input.values) do
+              value.running = value.id + (i > 1 and input.values[i - 1].running or 0)
+              emit(value)
+            end
+        """,
+    )
+    assert result.to_pylist() == [{"id": n, "running": n * (n + 1) // 2} for n in range(6000)]
+
+
+def test_inherited_fields_are_emitted_and_methods_are_not(steps):
+    result = steps.run(
+        {"id": [7]},
+        map="emit(1, setmetatable({b = 2}, {__index = input}))",
+        reduce="""
+            local Row = {kind = "sum"}
+            Row.__index, Row.method = setmetatable(Row, {__index = input.values[1]}), emit
+            emit(setmetatable({b = 3}, Row))
+        """,
+    )
+    assert result.to_pylist() == [{"id": 7, "b": 3, "kind": "sum"}]
+
+
 @pytest.mark.parametrize("count", [1000, 1001])
 def test_next_finds_every_value_of_a_short_list_and_of_a_lazy_one(steps, count):
     result = steps.run(

@@ -104,6 +104,11 @@ def test_nil_is_null_and_never_removes_a_column(lua):
     assert result.to_pydict() == {"id": [1, 2], "price": [None, None]}
 
 
+def test_a_row_inherits_new_columns_too(lua):
+    result = lua.transform("input.n = 5 return setmetatable({}, {__index = input})", {"a": [1]})
+    assert result.to_pylist() == [{"a": 1, "n": 5}]
+
+
 def test_a_row_may_inherit_from_the_input(lua):
     result = lua.transform("return setmetatable({b = 5}, {__index = input})", {"a": [1], "b": [2]})
     assert result.to_pydict() == {"a": [1], "b": [5]}

@@ -1,6 +1,7 @@
 -- A Lua value as JSON, with its fields in order. Numbers that JSON's readers would round are text.
 
 local decimal = require("decimal")
+local inherited = require("inheritance")
 
 local byte, format, gsub, concat = string.byte, string.format, string.gsub, table.concat
 
@@ -28,6 +29,7 @@ local function encode(value, depth)
   elseif depth > MAX_DEPTH then
     error(format("a table holds itself, or is nested more than %d deep", MAX_DEPTH), 0)
   end
+  value = inherited(value)
   local members, count = {}, 0
   for _ in next, value do
     count = count + 1

@@ -1,6 +1,7 @@
 -- Keys and values as Lua source: how they cross the shuffle. Lua's own compiler reads them back.
 
 local decimal = require("decimal")
+local inherited = require("inheritance")
 
 local find, format, gsub, concat, sort =
   string.find, string.format, string.gsub, table.concat, table.sort
@@ -40,7 +41,7 @@ local function write(value, depth)
   end
   check_depth(depth)
   local fields, count = {}, 0
-  for name, member in next, value do
+  for name, member in next, metatable_of(value) and inherited(value) or value do
     count = count + 1
     local kind = type(member)
     if type(name) == "string" and (kind == "string" or kind == "number") then
@@ -64,7 +65,7 @@ local function identity(key, depth)
   elseif type(key) == "table" then
     check_depth(depth)
     local fields = {}
-    for name, member in next, key do
+    for name, member in next, metatable_of(key) and inherited(key) or key do
       fields[#fields + 1] = identity(name, depth + 1) .. "=" .. identity(member, depth + 1)
     end
     sort(fields)

@@ -3,6 +3,7 @@
 
 local columns = require("columns")
 local decimal = require("decimal")
+local inherited = require("inheritance")
 local literals = require("literals")
 local rows = require("rows")
 local wire = require("wire")
@@ -24,7 +25,7 @@ function outputs.rows()
       error(format("a row must be a table, such as {total = 1}, not a %s", kind), 0)
     end
     local copy, size = {}, 0
-    for name, value in next, row do
+    for name, value in next, metatable_of(row) and inherited(row) or row do
       if not checked[name] then
         rows.check_name(name)
         checked[name] = true

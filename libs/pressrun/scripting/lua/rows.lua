@@ -1,6 +1,7 @@
 -- Gathers the rows that a script gives into columns, and sends them as one batch.
 
 local columns = require("columns")
+local inherited = require("inheritance")
 local place = require("place")
 local wire = require("wire")
 
@@ -34,7 +35,8 @@ function rows.gather(originals, dropped)
     end
     local position = count + 1
     count, origins[position], numbers[position] = position, origin, number
-    for name, value in next, row do
+    local inherits = metatable_of(row)
+    for name, value in next, inherits and inherited(row) or row do
       local list = lists[name]
       if not list then
         rows.check_name(name)
@@ -43,8 +45,8 @@ function rows.gather(originals, dropped)
       end
       list[position] = value
     end
-    if metatable_of(row) then
-      -- `next` does not see what a row inherits through `__index`.
+    if inherits then
+      -- An `__index` function can only be asked for names that are known.
       for name in next, originals do
         lists[name][position] = row[name]
       end
