@@ -3,11 +3,14 @@
 import importlib
 import os
 import platform
+import signal
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from pressrun.runtime.loops import in_background
 from pressrun.runtime.tasks.replica import working
+from pressrun.runtime.tasks.worker import Worker
 
 
 @asynccontextmanager
@@ -16,8 +19,16 @@ async def one_worker(service: str) -> AsyncIterator[str]:
         # Arrow's default allocator keeps several times the memory that a chunk needs.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
     _keep_pandas_out_of_arrow()
-    async with working(importlib.import_module(f"pressrun_{service}.worker").WORKER, {}):
+    definition = importlib.import_module(f"pressrun_{service}.worker").WORKER
+    async with working(definition, {}) as worker, in_background(_stop_once_spent(worker)):
         yield f"{service} worker"
+    if worker.spent.is_set():
+        os._exit(1)  # Python would wait for the thread that cannot be stopped.
+
+
+async def _stop_once_spent(worker: Worker) -> None:
+    await worker.spent.wait()
+    signal.raise_signal(signal.SIGTERM)
 
 
 def _keep_pandas_out_of_arrow() -> None:

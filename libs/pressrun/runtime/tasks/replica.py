@@ -42,7 +42,7 @@ class WorkerDefinition(Generic[S]):
 @asynccontextmanager
 async def working(
     definition: WorkerDefinition[Any], overrides: Mapping[str, Any]
-) -> AsyncIterator[None]:
+) -> AsyncIterator[Worker]:
     """Take tasks for as long as the block lasts. `overrides` outrank the environment."""
     settings = definition.settings.load(**overrides)
     addresses = {name: settings.address_of(name) for name in SERVICES}
@@ -66,4 +66,4 @@ async def working(
         stack.push_async_callback(worker.close, settings.shutdown_seconds)
         taking = (run_loop(loop, Signals(), utc_now) for loop in worker.loops)
         await stack.enter_async_context(in_background(*taking))
-        yield
+        yield worker

@@ -64,6 +64,8 @@ class Worker:
         self._scratch_root = scratch_root
         self._slot_count = slot_count
         self._slots = Slots()
+        self.spent = asyncio.Event()
+        """Set once a task has left a thread behind. The process should then end."""
         self._running: dict[asyncio.Task[None], Lane] = {}
         self._name = f"{socket.gethostname()}:{os.getpid()}"
 
@@ -135,6 +137,9 @@ class Worker:
             raise
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
+            if job.abandoned:
+                log.error("worker must be replaced, as a task's thread cannot be stopped")
+                self.spent.set()
 
     async def _work(
         self, assignment: pb.Assignment, job: Job

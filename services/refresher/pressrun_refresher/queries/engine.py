@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
@@ -34,6 +34,7 @@ from pressrun_refresher.queries.settings import QuerySettings
 
 _BYTES_PER_THREAD = 128 * 1024 * 1024
 _WATCH_SECONDS = 0.05
+_DEAF_SECONDS = 5
 _CAST_COLUMN = re.compile(r" when casting from source column (\w+)")
 _ERROR = re.compile(
     r"(?:(?P<kind>[A-Za-z/ ]+) Error: )?(?P<fact>.*?)(?:\n\nLINE (?P<line>\d+).*)?", re.S
@@ -50,6 +51,8 @@ class Workspace:
     settings: QuerySettings = field(default_factory=QuerySettings)
     checkpoint: Callable[[], None] = lambda: None
     """Raises to stop the work, as `Job.checkpoint` does. Also called from another thread."""
+    abandon: Callable[[PressrunError], None] = lambda _: None
+    """Told if the work goes on regardless, as `Job.abandon` is: planning hears no interrupt."""
 
 
 class Engine:
@@ -103,6 +106,12 @@ class Engine:
         with self._working():
             self._database.execute(f"set variable {name} = ?", [list(values)])
         return f"(select unnest(getvariable('{name}')))"
+
+    def statement_kinds(self, sql: str) -> list[str] | None:
+        """Such as `SELECT`, for each statement. `None` if the SQL does not parse."""
+        with self._working(), suppress(duckdb.ParserException):
+            return [each.type.name for each in self._database.extract_statements(sql)]
+        return None
 
     def types(self, sql: str) -> list[str]:
         """The types of a query's columns, as DuckDB spells them. It reads no rows."""
@@ -172,11 +181,15 @@ class Engine:
 
     def _watch(self) -> None:
         # It keeps interrupting, because an interrupt between two statements is forgotten.
+        unheard = 0
         while not self._closed.wait(_WATCH_SECONDS):
             try:
                 self._check()
-            except PressrunError:
+            except PressrunError as error:
                 self._database.interrupt()
+                unheard = 0 if self._working_since is None else unheard + 1
+                if unheard * _WATCH_SECONDS > _DEAF_SECONDS:
+                    self.workspace.abandon(error)
 
 
 def _connect(folder: Path, workspace: Workspace) -> duckdb.DuckDBPyConnection:

@@ -49,7 +49,7 @@ def run_sql(
         with located(place(code.line, code.file)):
             tokens = statement_tokens(code.text, _DIALECT)
             sql = bind(code.text, _DIALECT, parameters, engine.bind)
-        _check_reads_only(code, sql, tokens)
+        _check_reads_only(engine, code, sql, tokens)
         mentioned = {token.text.casefold() for token in tokens}
         for name, dataset in datasets.items():
             if name.casefold() in mentioned:
@@ -68,7 +68,7 @@ def run_sql(
             yield batch
 
 
-def _check_reads_only(code: Code, sql: str, tokens: list[Token]) -> None:
+def _check_reads_only(engine: Engine, code: Code, sql: str, tokens: list[Token]) -> None:
     for token, following in pairwise(tokens):
         called = following.token_type is TokenType.L_PAREN
         if called and token.text.lower() in _closed_functions():
@@ -77,9 +77,7 @@ def _check_reads_only(code: Code, sql: str, tokens: list[Token]) -> None:
                 f"{place(code.line + token.line - 1, code.file)}: A query can read only its "
                 f"datasets, so it cannot call {token.text}(). Add a <source> instead.",
             )
-    try:
-        kinds = [statement.type.name for statement in duckdb.extract_statements(sql)]
-    except duckdb.ParserException:
+    if (kinds := engine.statement_kinds(sql)) is None:
         return  # Running it gives the same error, with its line.
     # DuckDB turns a PIVOT into two statements, the first of which collects its columns.
     starts_query = tokens[0].text.lower() in ("select", "with", "from", "pivot", "pivot_wider", "(")

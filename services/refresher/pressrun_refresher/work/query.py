@@ -58,7 +58,8 @@ class _Work:
         given = {name: value.values for name, value in task.parameters.items()}
         parameters = bind_parameters(self.report.parameters, given, settings)
         self.values = RunValues(parameters, from_timestamp(task.reference_time))
-        self.workspace = Workspace(job.scratch, task.time_zone or "UTC", settings, job.checkpoint)
+        zone = task.time_zone or "UTC"
+        self.workspace = Workspace(job.scratch, zone, settings, job.checkpoint, job.abandon)
 
     def input(self, query: DeclarativeQuery, place: int) -> StoredDataset:
         task, name = self._task, query.inputs[place].dataset
