@@ -230,6 +230,32 @@ def test_a_dead_workers_folder_is_removed_and_a_living_ones_is_not(tmp_path):
     assert list(tmp_path.iterdir()) == [unrelated]
 
 
+async def test_bulk_runs_one_task_at_a_time_while_other_work_comes(office, monkeypatch):
+    monkeypatch.setattr("pressrun.runtime.tasks.worker._SHARED_SECONDS", 3600)
+    started, go_on = [], asyncio.Event()
+
+    async def handle(work, job):
+        started.append(work.value)
+        if work.value == "bulk":
+            await go_on.wait()
+        return work
+
+    async def bulk_has_started():
+        return "bulk" in started
+
+    async with office.worker(handle):
+        await office.add("small")
+        await office.ended(1)
+        for _ in range(3):
+            await office.add("bulk", Lane.BULK)
+        await eventually(bulk_has_started)
+        await office.add("small")
+        await office.ended(2)
+        assert started == ["small", "bulk", "small"]
+        go_on.set()
+        assert len(await office.ended(5)) == 5
+
+
 @pytest.mark.parametrize(("filling", "other"), [(Lane.BULK, Lane.USUAL), (Lane.USUAL, Lane.BULK)])
 async def test_a_task_passes_the_backlog_of_the_other_lane(office, filling, other):
     started, go_on = [], asyncio.Event()

@@ -2,9 +2,11 @@
 
 import asyncio
 import errno
+import math
 import os
 import shutil
 import socket
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -35,6 +37,7 @@ TaskHandlers = Mapping[type[Message], Callable[[Any, Job], Awaitable[Message]]]
 
 _FETCH_SECONDS = 5
 _RETRY_SECONDS = 0.5
+_SHARED_SECONDS = 2
 # A renewal is also how a worker reports progress and hears of a cancellation.
 _MAX_RENEWAL_SECONDS = 0.5
 
@@ -67,6 +70,8 @@ class Worker:
         self.spent = asyncio.Event()
         """Set once a task has left a thread behind. The process should then end."""
         self._running: dict[asyncio.Task[None], Lane] = {}
+        self._usual_time = -math.inf
+        """When a task of the usual lane last came."""
         self._name = f"{socket.gethostname()}:{os.getpid()}"
 
     @property
@@ -77,15 +82,24 @@ class Worker:
 
     async def take_task(self, lane: Lane, now: datetime) -> int:
         """Fetch only with room for it, so that a task never waits here while others are idle."""
-        if len(self._running) >= self._slot_count and lane in self._running.values():
+        if not self._has_room(lane):
             await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
             return 1
         await self._slots.wait_until_open()
         for message in await self._consumers[lane].fetch(1, _FETCH_SECONDS):
             task = asyncio.create_task(self._take(message))
             self._running[task] = lane
+            if lane is Lane.USUAL:
+                self._usual_time = time.monotonic()
             task.add_done_callback(self._running.pop)
         return 1  # The fetch does the waiting.
+
+    def _has_room(self, lane: Lane) -> bool:
+        """Bulk gets a second task only while no other work comes, which would wait for a core."""
+        if lane not in self._running.values():
+            return True
+        is_shared = time.monotonic() < self._usual_time + _SHARED_SECONDS
+        return len(self._running) < self._slot_count and not (lane is Lane.BULK and is_shared)
 
     async def close(self, grace_seconds: float) -> None:
         """Let tasks under way finish for a while, and give the rest back."""
