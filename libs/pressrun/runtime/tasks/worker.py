@@ -83,7 +83,8 @@ class Worker:
     async def take_task(self, lane: Lane, now: datetime) -> int:
         """Fetch only with room for it, so that a task never waits here while others are idle."""
         if not self._has_room(lane):
-            await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
+            first = asyncio.FIRST_COMPLETED
+            await asyncio.wait(self._running, timeout=_SHARED_SECONDS / 4, return_when=first)
             return 1
         await self._slots.wait_until_open()
         for message in await self._consumers[lane].fetch(1, _FETCH_SECONDS):
