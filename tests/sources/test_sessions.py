@@ -155,6 +155,21 @@ async def test_a_kept_connection_has_no_state_and_closes_when_idle(pg):
     await until(lambda: not sessions_on_server(pg))
 
 
+async def test_sessions_that_end_together_both_hand_their_connections_on(pg, monkeypatch):
+    monkeypatch.setattr("pressrun_refresher.sources.postgres.pool._HANDOVER_SECONDS", 60)
+
+    async def backend(seconds):
+        ((pid, _),) = await pg.rows(f"select pg_backend_pid(), pg_sleep({seconds})")
+        return pid
+
+    both = [asyncio.create_task(backend(0.1)) for _ in range(2)]
+    await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+    async with pg.session():  # Takes the first one's, which makes room for the second's.
+        pids = await asyncio.gather(*both)
+        assert await backend(0) in pids
+        monkeypatch.undo()
+
+
 async def test_chunks_share_a_snapshot_until_its_holder_leaves(pg):
     pg.run(
         "create table t (id int primary key, amount int)",

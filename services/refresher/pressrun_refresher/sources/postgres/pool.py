@@ -17,6 +17,7 @@ else:
 
 CONNECTION_ERRORS = (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 _PASSING_CLASSES = ("08", "53", "57")
+_HANDOVER_SECONDS = 0.05
 
 
 class Pool:
@@ -24,6 +25,7 @@ class Pool:
         self._settings = settings
         self._keeps = keeps
         self._idle: dict[Connection, tuple[URL, asyncio.TimerHandle]] = {}
+        self._taken = asyncio.Event()
         self._closing: set[asyncio.Task[None]] = set()
 
     def take(self, url: URL) -> Connection | None:
@@ -32,6 +34,7 @@ class Pool:
             if idle_url == url:
                 expiry.cancel()
                 del self._idle[connection]
+                self._taken.set()
                 return connection
         return None
 
@@ -58,12 +61,12 @@ class Pool:
 
     async def give_back(self, url: URL, connection: Connection) -> None:
         """Keep a connection on which nothing failed, rid of all that its session left."""
-        if self._has_room(url):
+        if self._keeps:
             with suppress(asyncpg.PostgresError, *CONNECTION_ERRORS):
                 async with asyncio.timeout(self._settings.source_connect_seconds):
                     await connection.execute("rollback")
                     await connection.execute("discard all")
-                if self._has_room(url):
+                if await self._finds_room(url):
                     seconds = self._settings.source_idle_seconds
                     expiry = asyncio.get_running_loop().call_later(seconds, self._drop, connection)
                     self._idle[connection] = url, expiry
@@ -82,6 +85,18 @@ class Pool:
         for connection in list(self._idle):
             self._drop(connection)
         await asyncio.gather(*self._closing)
+
+    async def _finds_room(self, url: URL) -> bool:
+        """Chunks often end together, and the first one's place is free as soon as the next starts.
+
+        Until then this connection is still counted as its task's.
+        """
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HANDOVER_SECONDS):
+                while not self._has_room(url):
+                    self._taken.clear()
+                    await self._taken.wait()
+        return self._has_room(url)
 
     def _has_room(self, url: URL) -> bool:
         """One for each login, which is what a grant counts for a worker that lingers."""
