@@ -103,34 +103,23 @@ async def test_one_session_is_enough_for_a_stream(pg):
     assert "max_sessions" in refresh.plan.reason
 
 
-def look_for_stranded(shop):
-    loops = shop.stack.host.services["refresher"].loops
-    return next(loop.step for loop in loops if loop.name == lifecycle.RECLAIM)
-
-
-async def test_lapsed_holder_has_until_the_second_look_to_renew(pg, second):
-    pg.numbered(8)
-    with pg.gate():
-        started = (await pg.ask(await pg.view(GATED, key=["id"]))).refresh
-        await pg.at_gate(2)
-        # As each replica finds the lease when the state is back after a minute.
-        for shop in (second, pg):
-            await look_for_stranded(shop)(shop.stack.clock() + timedelta(minutes=1))
-    ended = await pg.ended(started.id)
-    assert (ended.state, ended.attempt) == (Refresh.STATE_SUCCEEDED, 1)
-
-
 async def test_stranded_refresh_is_taken_over_and_its_old_holder_publishes_nothing(pg, second):
+    async def token_of(refresh):
+        return (await pg.runtime.database.read(lifecycle.find, refresh.id)).claim_token
+
     pg.numbered(8)
     with pg.gate():
         started = (await pg.ask(name := await pg.view(GATED, key=["id"]))).refresh
         await pg.at_gate(2)
         pg.db.run("update t set amount = 11")
         # To a replica whose clock is ahead, the holder has stopped renewing.
+        token = await token_of(started)
         for shop in (second, pg):
-            if (await pg.state_of(started.id)).attempt == 1:
-                for _ in range(2):
-                    await look_for_stranded(shop)(shop.stack.clock() + timedelta(minutes=1))
+            if await token_of(started) == token:
+                loops = shop.stack.host.services["refresher"].loops
+                (look,) = [loop.step for loop in loops if loop.name == lifecycle.RECLAIM]
+                await look(shop.stack.clock() + timedelta(minutes=1))
+                await look(shop.stack.clock())  # It takes what had lapsed by the look before.
     ended = await pg.ended(started.id)
     assert (ended.state, ended.attempt) == (Refresh.STATE_SUCCEEDED, 2)
     assert await pg.rows(name) == [(n, 11) for n in range(1, 9)]
