@@ -43,7 +43,7 @@ cluster: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	@sh scripts/unpack_nats_server.sh || echo "Going on without nats-server: its tests will skip."
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 check: $(VENV)/.installed-dev
 	$(BIN)/ruff check
