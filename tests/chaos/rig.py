@@ -1,5 +1,6 @@
 """An installation in either profile, with the servers around it, and ways to look inside."""
 
+import os
 import sqlite3
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -94,7 +95,9 @@ class Rig:
     def blob_keys(self):
         if self.s3 is None:
             root = self.disk / "home" / "blobs"
-            return {str(path.relative_to(root)) for path in root.rglob("*") if path.is_file()}
+            # `rglob` would raise if the collector removed a folder during the walk.
+            paths = (Path(folder, name) for folder, _, names in os.walk(root) for name in names)
+            return {str(path.relative_to(root)) for path in paths}
         listing = self.s3.client().list_objects("chaos", recursive=True)
         return {each.object_name for each in listing}
 
